@@ -152,11 +152,11 @@ def distinct_inputs(slots: Tensor) -> tuple[Tensor, Tensor]:
     keys, which = key.unique(return_inverse=True)
     return torch.empty_like(keys).scatter_reduce(0, which.flatten(), flat.flatten(), "amin", include_self=False), which
 
-# %% ../nbs/02_mgmo.ipynb #483294b3
+# %% ../nbs/02_mgmo.ipynb #80a876f8
 @torch.no_grad()
 def draw(log_probs: Tensor, count: int) -> Tensor:
     "`count` independent draws from each row of `[N, V]` log-probabilities, as `[N, count]`."
-    cumulative = log_probs.float().exp().cumsum_(-1)
+    cumulative = log_probs.float().softmax(-1).cumsum_(-1)
     darts = torch.rand(len(cumulative), count, device=cumulative.device) * cumulative[:, -1:]
     return torch.searchsorted(cumulative, darts, right=True).clamp_(max=cumulative.shape[1] - 1)  # clamps only if NaN
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Changes', 'RunSettings', 'Recipe', 'spell', 'built_in_recipes', 'parse_changes', 'load_recipe']
 
-# %% ../../nbs/experiments/recipe.ipynb #954b9d93
+# %% ../../nbs/experiments/recipe.ipynb #4c92c92c
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
@@ -14,6 +14,7 @@ from typing import Any, get_type_hints
 
 from pydantic import Field, field_validator
 
+import mgmo_nb
 from ..core.messages import MgmoError
 from ..core.settings import Settings, suggest
 from ..core.workspace import read_ini
@@ -89,8 +90,8 @@ def spell(value: Any) -> str:
         return f'"{value}"'  # or the rest of it would be a comment
     return str(value).lower() if isinstance(value, bool) else str(value)
 
-# %% ../../nbs/experiments/recipe.ipynb #e6970786
-_BUILT_IN = Path(__file__).parent.parent / "recipes" if "__file__" in globals() else Path("../../mgmo_nb/recipes")
+# %% ../../nbs/experiments/recipe.ipynb #0366c56a
+_BUILT_IN = Path(mgmo_nb.__file__).parent / "recipes"
 Changes = Mapping[str, Any] | Iterable[str]
 
 
