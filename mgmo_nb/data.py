@@ -56,15 +56,17 @@ def read_pairs(source: Path, target: Path, encoding: str = "utf-8") -> Iterator[
     if sources == 0:
         raise MgmoError(f"{source} and {target} are empty. One sentence a line is expected.")
 
-# %% ../nbs/00_data.ipynb #1d3a4440
-_LANGUAGE = r"^[A-Za-z][A-Za-z0-9_-]*$"
+# %% ../nbs/00_data.ipynb #0e5b4e4e
+_LANGUAGE = r"^([A-Za-z][A-Za-z0-9_-]*)?$"
 
 
 class DataSettings(Settings):
     "Where the text comes from. Paths are relative to the working folder."
 
-    source: str = Field(pattern=_LANGUAGE, description="The language to translate from, as its files end: `de`.")
-    target: str = Field(pattern=_LANGUAGE, description="The language to translate into.")
+    source: str = Field(
+        default="", pattern=_LANGUAGE, description="The language to translate from, as its files end: `de`."
+    )
+    target: str = Field(default="", pattern=_LANGUAGE, description="The language to translate into.")
     corpus: Literal["toy", "multi30k", ""] = Field(
         default="", description="`toy` or `multi30k`; ignored if `train` is set."
     )
@@ -88,12 +90,13 @@ class Corpus:
     fingerprint: str  # of the languages and every line, wherever and however they were saved
     synthetic: bool  # is the test set the grammar's?
 
-# %% ../nbs/00_data.ipynb #d9c3b161
+# %% ../nbs/00_data.ipynb #abc8aa85
 def _built_in(data: DataSettings, split: str, data_dir: Path | None) -> Callable[[], Iterable[Pair]]:
     if {data.source, data.target} != {"de", "en"}:
         raise MgmoError(f"The {data.corpus} corpus has only de and en. Name your own files with data.train.")
     if data.corpus == "multi30k":
-        return partial(read_pairs, *(multi30k_file(split, side, data_dir) for side in (data.source, data.target)))
+        source, target = (multi30k_file(split, side, data_dir) for side in (data.source, data.target))
+        return partial(read_pairs, source, target)
     return [(en, de) if data.source == "en" else (de, en) for en, de in toy_corpus()[split]].copy
 
 
@@ -109,10 +112,13 @@ def _split_off(read: Callable[[], Iterable[Pair]], most: int) -> tuple[Callable[
 
 def open_corpus(data: DataSettings, data_dir: Path | None = None) -> Corpus:
     "Find the three sets and read them through, so that any fault in them shows before training starts."
+    if not (data.source and data.target and (data.train or data.corpus)):
+        raise MgmoError(
+            "Name the corpus and its languages:"
+            " --set data.source=de --set data.target=en --set data.train=PREFIX reads PREFIX.de and PREFIX.en."
+        )
     if data.source == data.target:
         raise MgmoError(f"data.source and data.target are both {data.source}. Name two languages.")
-    if not (data.train or data.corpus):
-        raise MgmoError("No corpus is named. Add --set data.train=PREFIX to read PREFIX.SOURCE and PREFIX.TARGET.")
     readers: dict[str, Callable[[], Iterable[Pair]]] = {}
     for split in ("train", "test", "valid"):
         if prefix := getattr(data, split):

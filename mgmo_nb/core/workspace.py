@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['read_ini', 'Workspace', 'find_workspace']
 
-# %% ../../nbs/core/workspace.ipynb #08c587d0
+# %% ../../nbs/core/workspace.ipynb #f9eea7ea
 import configparser
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from .messages import MgmoError
 from .settings import Settings
@@ -34,7 +35,7 @@ def read_ini(path: Path) -> dict[str, dict[str, str]]:
         raise MgmoError(f"{reason}\nExpected [section] lines, each followed by key = value lines.") from None
     return {section: {key: _value(text) for key, text in parser[section].items()} for section in parser.sections()}
 
-# %% ../../nbs/core/workspace.ipynb #7fa6292f
+# %% ../../nbs/core/workspace.ipynb #0df30b57
 class Workspace(Settings):
     "Choices that belong to a machine, and change no result."
 
@@ -46,7 +47,7 @@ class Workspace(Settings):
 
 def find_workspace() -> Workspace:
     "The `[mgmo]` section of the nearest `settings.ini`, under what `MGMO_RECIPE` and its like say."
-    values: dict[str, str | Path] = {}
+    values: dict[str, Any] = {}
     for folder in [Path.cwd(), *Path.cwd().parents]:
         if (path := folder / "settings.ini").is_file() and "[mgmo]" in map(str.strip, read_lines(path, "latin-1")):
             values["runs_dir"] = folder / "runs"

@@ -45,7 +45,7 @@ class _LiteralMgMO(MgMO):
         length = length_loss(self.model.length_log_probs(self.model.encode(batch.source)), batch)
         return {"loss": self.settings.weight * _literal_loss(self.model, batch, self.settings) + LENGTH_WEIGHT * length}
 
-# %% ../../nbs/experiments/benchmark.ipynb #e129f17f
+# %% ../../nbs/experiments/benchmark.ipynb #d714062b
 _WARM_UP = 3
 
 
@@ -79,7 +79,7 @@ def _measure(
 
 
 def bench_mgmo(request: Request, updates: int = 20) -> pd.DataFrame:
-    "A row for the literal form and one for the fast path. The recipe's CMLM is trained first if its run folder lacks it."
+    "A row for the literal form and one for the fast path. Trains the recipe's CMLM if its run folder lacks it."
     plan, device, rows = request.plan(), choose_device(request.device), []
     if plan.recipe.mgmo.reward != "gleu":
         raise MgmoError("The literal form has GLEU alone. Add --set mgmo.reward=gleu.")

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['app', 'bench', 'main']
 
-# %% ../../nbs/experiments/cli.ipynb #85507b33
+# %% ../../nbs/experiments/cli.ipynb #9dfc91d4
 import json
+import os
 import sys
 import warnings
 from io import BufferedIOBase
@@ -17,7 +18,7 @@ import typer
 from typer import Argument, Option
 
 import mgmo_nb
-from ..core.files import write_lines, write_table
+from ..core.files import write_output, write_table
 from ..core.messages import MgmoError, say, show_warning
 from ..text.lines import read_lines, stream_lines
 
@@ -134,7 +135,11 @@ def _bench_mgmo(
     if record:
         write_table(record, table)
 
-# %% ../../nbs/experiments/cli.ipynb #91c1f596
+# %% ../../nbs/experiments/cli.ipynb #a54b7220
+def _same_file(path: Path, other: Path | int) -> bool:
+    return os.path.exists(path) and os.path.exists(other) and os.path.samefile(path, other)
+
+
 @app.command("translate")
 def _translate(
     model_dir: Annotated[Path, Argument(help="A model folder, such as runs/toy/models/mgmo.")],
@@ -152,14 +157,16 @@ def _translate(
     from mgmo_nb.experiments.translator import Translator
     from mgmo_nb.models.transformer import Decoding
 
-    if input.is_file() and output.is_file() and input.samefile(output):
+    if _same_file(output, sys.stdout.fileno()):  # such as /dev/stdout
+        output = Path("-")
+    if output.is_file() and _same_file(output, sys.stdin.fileno() if input == Path("-") else input):
         raise MgmoError(f"{output} is the input too, and its text would be lost. Name another output file.")
     decoding = Decoding(beam=beam, length_candidates=length_candidates, passes=passes)
     translator = Translator.load(model_dir, device or find_workspace().device)
     stdin = stream_lines(cast(BufferedIOBase, sys.stdin.buffer), "standard input", encoding)
     lines = translator.stream(stdin if input == Path("-") else read_lines(input, encoding), decoding, collapse)
     if output != Path("-"):
-        return write_lines(output, lines)
+        return write_output(output, lines)
     for line in lines:
         sys.stdout.buffer.write(f"{line}\n".encode())
         sys.stdout.buffer.flush()

@@ -95,7 +95,7 @@ def _write_results(folder: Path, tables: Tables) -> None:
             for decoding, lines in tables.hypotheses(model, split).items():
                 write_lines(folder / "hypotheses" / split / f"{model.name}.{decoding}.txt", lines)
 
-# %% ../../nbs/experiments/pipeline.ipynb #9345ed94
+# %% ../../nbs/experiments/pipeline.ipynb #38d4e1be
 def run(
     recipe: str | Path | None = None,
     run_dir: str | Path | None = None,
@@ -107,8 +107,9 @@ def run(
 ) -> Results:
     """Train and score a recipe's systems, doing only what `run_dir` does not hold yet.
 
-    `recipe` is a built-in name or a path. `changes` is like `{"mgmo.gamma": 2}` or `["mgmo.gamma=2"]`. `scale` multiplies
-    every number of updates. `jobs` stages run side by side; above 1, a script needs `if __name__ == "__main__"`.
+    `recipe` is a built-in name or a path. `changes` is like `{"mgmo.gamma": 2}` or `["mgmo.gamma=2"]`. `scale`
+    multiplies every number of updates. `jobs` stages run side by side; above 1, a script needs
+    `if __name__ == "__main__"`.
     """
     started, request = time.perf_counter(), Request.of(recipe, run_dir, data_dir, changes, scale, device, jobs)
     hardware, plan, folder = choose_device(request.device), request.plan(), request.run_dir

@@ -25,7 +25,7 @@ from ..nat_model import collapse_repeats
 from ..text.lines import normalize
 from ..text.tokenizer import PAD, Tokenizer
 
-# %% ../../nbs/experiments/translator.ipynb #cd49cbfd
+# %% ../../nbs/experiments/translator.ipynb #09572af6
 class Hypothesis(NamedTuple):
     "A translation as the model wrote it."
 
@@ -82,15 +82,13 @@ class Translator:
 
     def encode(self, sentences: Sequence[str], lines_before: int = 0) -> list[list[int]]:
         "The sentences' ids, with a warning for each that is over the limit."
-        encoded = []
+        encoded, limit = [], self.model.max_tokens
         for line, sentence in enumerate(sentences, lines_before + 1):
             if not isinstance(sentence, str):
                 raise MgmoError(f"Sentence {line} is {type(sentence).__name__}, not text. Expected a list of strings.")
             encoded.append(ids := self.tokenizer.encode(sentence))
-            if len(ids) > self.model.max_tokens:
-                warn(
-                    f"Line {line} has {len(ids)} tokens, over the limit of {self.model.max_tokens}: translated in parts."
-                )
+            if len(ids) > limit:
+                warn(f"Line {line} has {len(ids)} tokens, over the limit of {limit}: translated in parts.")
         return encoded
 
     @torch.no_grad()
@@ -100,11 +98,9 @@ class Translator:
         parts = [
             (n, ids[start : start + limit]) for n, ids in enumerate(sources) for start in range(0, len(ids), limit)
         ]
-        if self.model.one_pass:  # all positions are in memory at once, and on a CPU should fit its cache
-            tokens = 2500 // decoding.length_candidates
-        else:
-            tokens = 10_000 // decoding.beam
-        found = {}
+        # A one-pass model has all positions in memory at once, and on a CPU they should fit its cache.
+        tokens = 2500 // decoding.length_candidates if self.model.one_pass else 10_000 // decoding.beam
+        found: dict[int, tuple[list[int], list[float]]] = {}
         lengths = np.array([len(ids) for _, ids in parts])
         for group in group_by_length(lengths, np.arange(len(parts)), tokens * (8 if device.type == "cuda" else 1)):
             output = self.model.generate(pad([parts[index][1] for index in group]).to(device), decoding)
@@ -131,9 +127,7 @@ class Translator:
                 copied.append(line)
             lines.append(text or normalize(sentence))
         if copied:
-            warn(
-                f"The model wrote only white space for {len(copied)} line(s), first line {copied[0]}: the source was copied."
-            )
+            warn(f"The model wrote only white space for {len(copied)} line(s), from line {copied[0]}: copied instead.")
         return lines
 
     @torch.no_grad()

@@ -21,7 +21,7 @@ import torch
 
 from ..core.messages import show_warning
 
-# %% ../../nbs/experiments/workers.ipynb #3594848b
+# %% ../../nbs/experiments/workers.ipynb #54977d0c
 def _start_worker(threads: int, lifeline: Connection) -> None:
     def watch() -> None:
         wait_for_pipe([lifeline])
@@ -36,7 +36,7 @@ def _start_worker(threads: int, lifeline: Connection) -> None:
 def run_side_by_side(
     function: Callable[..., None], calls: Mapping[str, tuple[Any, ...]], needs: Mapping[str, set[str]], jobs: int
 ) -> None:
-    "Call `function` with each of the named `calls`' arguments, in `jobs` processes, each after the calls that it `needs`."
+    "Make the named `calls` of `function` in `jobs` processes, each after the calls that it `needs`."
     if not calls:
         return
     context, threads = multiprocessing.get_context("spawn"), max(1, torch.get_num_threads() // jobs)

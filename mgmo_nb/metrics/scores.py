@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['corpus_bleu', 'Scorer']
 
-# %% ../../nbs/metrics/scores.ipynb #b6c87b90
+# %% ../../nbs/metrics/scores.ipynb #0bc5d7a7
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF, TER
@@ -30,7 +31,7 @@ def corpus_bleu(hypotheses: Sequence[str], references: Sequence[str]) -> float:
     _check(hypotheses, references)
     return BLEU(force=True).corpus_score(hypotheses, [references]).score
 
-# %% ../../nbs/metrics/scores.ipynb #e708839f
+# %% ../../nbs/metrics/scores.ipynb #38248e50
 _RESAMPLES = 1000
 _ROMANIAN = str.maketrans("șşțţăâîȘŞȚŢĂÂÎ", "ssttaaiSSTTAAI")
 
@@ -48,7 +49,7 @@ class Scorer:
             unicodedata.normalize("NFC", line).translate(_ROMANIAN) if self.fold_romanian else line for line in lines
         ]
 
-    def _prepare(self, hypotheses: Sequence[str]) -> list[str]:
+    def _prepare(self, hypotheses: Sequence[str]) -> Sequence[str]:
         _check(hypotheses, self.references)
         return self._fold(hypotheses)
 
@@ -83,6 +84,7 @@ class Scorer:
         "The gain in BLEU over `baseline`, and its p-value under sacreBLEU's paired bootstrap."
         systems = [("baseline", self._prepare(baseline)), ("system", self._prepare(hypotheses))]
         test = PairedTest(systems, {"BLEU": self._bleu()}, [self.references], test_type="bs", n_samples=_RESAMPLES)
-        theirs, ours = test()[1]["BLEU"]
+        results: Any = test()[1]
+        theirs, ours = results["BLEU"]
         gain = ours.score - theirs.score
         return gain, ours.p_value if gain else 1.0  # with no difference at all, the formula gives its smallest p

@@ -18,7 +18,7 @@ from .results import Results
 from .theme import Plot
 from ..text.lines import read_lines
 
-# %% ../../nbs/report/page.ipynb #141930f2
+# %% ../../nbs/report/page.ipynb #88ddf297
 _TEMPLATE = """\
 {% macro show(table) -%}
 <div class="wide"><table><tr>{% for name in table.columns %}<th>{{ name }}</th>{% endfor %}</tr>
@@ -45,10 +45,11 @@ even right output scores far below 100 BLEU. {% endif %}{{ notes | join(" ") }}<
 
 <h2>Scores on the test set</h2>
 {{ show(results.summary()) }}
-<p><small>Means over the seeds. ± is a 95 % interval over test sentences. <i>Plain</i> is a one-pass model's output as it
-was written, and <i>collapsed</i> the same without adjacent repeats. <i>Length</i> is relative to the references.
+<p><small>Means over the seeds. ± is a 95 % interval over test sentences. <i>Plain</i> is a one-pass model's output as
+it was written, and <i>collapsed</i> the same without adjacent repeats. <i>Length</i> is relative to the references.
 {% if "accepted" in scores %}<i>Accepted</i> outputs are right translations by the corpus's grammar.{% endif %}<br>
-BLEU: {{ scores.signature.iloc[0] }}<br>chrF: {{ scores.chrf_signature.iloc[0] }}<br>TER: {{ scores.ter_signature.iloc[0] }}
+BLEU: {{ scores.signature.iloc[0] }}<br>chrF: {{ scores.chrf_signature.iloc[0] }}<br>
+TER: {{ scores.ter_signature.iloc[0] }}
 </small></p>
 <img alt="Test BLEU of each system" src="{{ scores_plot }}">
 <details><summary>On the validation set</summary>{{ show(results.summary("valid")) }}</details>

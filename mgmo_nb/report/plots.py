@@ -12,10 +12,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from .theme import BLUE, GREY, ORANGE, Plot, system_colours, themed
 
-# %% ../../nbs/report/plots.ipynb #79d69785
+# %% ../../nbs/report/plots.ipynb #f8f5a18e
 @themed()
 def plot_curves(curves: pd.DataFrame) -> Plot:
-    "A column for each `system`: above, its reward if it has one, else its loss; below, validation BLEU. A line a `seed`."
+    "A column for each `system` and a line for each `seed`: above, its reward or loss; below, validation BLEU."
     colours = system_colours(curves.system)
     plot = Plot(max(4, 2.1 * len(colours)), 4.2)
     columns = plot.subplots(2, len(colours), sharex="col", squeeze=False).T

@@ -16,7 +16,7 @@ import matplotlib
 import seaborn as sns
 from matplotlib.figure import Figure
 
-# %% ../../nbs/report/theme.ipynb #d89ee897
+# %% ../../nbs/report/theme.ipynb #d547d501
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = sns.color_palette("colorblind").as_hex()
 _SYSTEMS = {"teacher": GREY, "cmlm": ORANGE, "xe_control": PURPLE, "mo": GREEN, "mgmo": BLUE}
 
@@ -30,7 +30,7 @@ def system_colours(systems: Iterable[str]) -> dict[str, str]:
 @contextmanager
 def themed() -> Iterator[None]:
     "A context, or a decorator, in which the theme holds."
-    ours = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+    ours: Any = dict.fromkeys(["text.parse_math", "axes.spines.top", "axes.spines.right", "legend.frameon"], False)
     with matplotlib.rc_context({**sns.axes_style("ticks"), **sns.plotting_context("paper", 1.1), **ours}):
         yield
 

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['translations', 'accepts', 'toy_corpus']
 
-# %% ../../nbs/text/grammar.ipynb #030a4650
+# %% ../../nbs/text/grammar.ipynb #d8825646
 import random
 import re
+from collections.abc import Iterable
 from itertools import product
 
-# %% ../../nbs/text/grammar.ipynb #4545acf7
+# %% ../../nbs/text/grammar.ipynb #5d8427fd
 # Nouns carry their gender: m, f or n.
 _PEOPLE = {
     "man": ["m Mann"],
@@ -62,7 +63,7 @@ _TIMES = {
     "in the evening": ["abends", "am Abend"],
 }
 
-_SLOTS = [_PEOPLE, _VERBS, _ADJECTIVES, _THINGS, _PLACES, _TIMES]
+_SLOTS: list[Iterable[str]] = [_PEOPLE, _VERBS, _ADJECTIVES, _THINGS, _PLACES, _TIMES]
 _ENGLISH = "The {} {} the {} {} {} {}."
 _PATTERN = re.compile(re.escape(_ENGLISH).replace(r"\{\}", "({})").format(*("|".join(slot) for slot in _SLOTS)))
 

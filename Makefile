@@ -1,0 +1,39 @@
+# Each target sets up .venv by itself. `make run RECIPE=multi30k ARGS="--scale 0.05"` passes arguments on.
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: run lab test test-slow lint export outputs
+
+run: $(READY)
+	$(BIN)/mgmo run $(RECIPE) $(ARGS)
+
+lab: $(READY)
+	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/nbs/index.ipynb $(ARGS)
+
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2
+	$(BIN)/pytest
+
+test-slow: $(READY)
+	$(BIN)/pytest -m slow
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check --isolated --select F821 mgmo_nb
+	$(BIN)/mypy
+
+# After editing a notebook: write mgmo_nb/ again. `make test` fails if this was forgotten.
+export: $(READY)
+	$(BIN)/nbdev-export
+
+# Run the notebooks and store their outputs. `make outputs ARGS=nbs/02_mgmo.ipynb` does one.
+outputs: export
+	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2 --save $(ARGS)
+	$(BIN)/nbdev-clean
+
+$(READY): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[lab,dev]"
+	touch $@

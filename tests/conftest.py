@@ -1,0 +1,62 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import mgmo_nb
+from mgmo_nb.text.grammar import toy_corpus
+
+ROOT = Path(__file__).parent.parent
+TINY = Path(__file__).with_name("tiny.ini")
+MGMO = [str(Path(sys.executable).with_name("mgmo"))]
+DATA_DIR = os.environ.pop("MGMO_DATA_DIR", "")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+os.environ["OMP_NUM_THREADS"] = "1"  # here and in subprocesses alike, so that their weights can be compared
+os.environ["MGMO_DEVICE"] = "cpu"
+torch.set_num_threads(1)
+
+
+def mgmo(*arguments, stdin="", ok=True):
+    """Run the command. One that is to fail must do so with a short message."""
+    done = subprocess.run([*MGMO, *map(str, arguments)], input=stdin.encode(), capture_output=True)
+    out, err = done.stdout.decode(), done.stderr.decode()
+    assert (done.returncode == 0) == ok and "Traceback" not in err, err
+    assert ok or len(err.strip().splitlines()) <= 2, err
+    return out if ok else err
+
+
+def write_corpus(prefix, pairs):
+    for language, lines in zip(["en", "de"], zip(*pairs, strict=True), strict=True):
+        Path(f"{prefix}.{language}").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return prefix
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if not DATA_DIR or not (ROOT / DATA_DIR).is_dir():
+        pytest.skip("needs the public corpora: set MGMO_DATA_DIR to a folder that holds them")
+    return (ROOT / DATA_DIR).resolve()
+
+
+@pytest.fixture(scope="session")
+def pairs():
+    return toy_corpus()["train"][:600]
+
+
+@pytest.fixture(scope="session")
+def own(tmp_path_factory, pairs):
+    """The changes that point the tiny recipe at a user's files."""
+    prefix = write_corpus(tmp_path_factory.mktemp("corpus") / "my 100% größe, too", pairs)
+    return [f"data.train={prefix}"]
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory, own):
+    """A whole run. Copy its folder before changing anything in it."""
+    return mgmo_nb.run(TINY, tmp_path_factory.mktemp("run"), changes=own)
