@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['bench_mgmo']
 
-# %% ../../nbs/experiments/benchmark.ipynb #11bde861
+# %% ../../nbs/experiments/benchmark.ipynb #16714dd9
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -25,8 +25,8 @@ from mgmo_nb.experiments.hardware import (
     choose_device,
     code_version,
     describe,
-    keep_freed_memory,
     peak_memory_gb,
+    tune_memory,
     uses_bf16,
 )
 from .pipeline import Request
@@ -45,14 +45,14 @@ class _LiteralMgMO(MgMO):
         length = length_loss(self.model.length_log_probs(self.model.encode(batch.source)), batch)
         return {"loss": self.settings.weight * _literal_loss(self.model, batch, self.settings) + LENGTH_WEIGHT * length}
 
-# %% ../../nbs/experiments/benchmark.ipynb #d714062b
+# %% ../../nbs/experiments/benchmark.ipynb #e09d66ab
 _WARM_UP = 3
 
 
 def _measure(
     literal: bool, model: Path, pairs: Path, recipe: Recipe, device: torch.device, count: int
 ) -> dict[str, Any]:
-    keep_freed_memory()
+    tune_memory()
     torch.manual_seed(0)
     translator, training, on_gpu = Translator.load(model, device), recipe.finetune, device.type == "cuda"
     assert isinstance(translator.model, CMLM)

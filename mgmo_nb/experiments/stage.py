@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Job', 'Stage', 'in_order', 'Workshop']
 
-# %% ../../nbs/experiments/stage.ipynb #c2638770
+# %% ../../nbs/experiments/stage.ipynb #978f10e8
 import hashlib
 import json
 import shutil
@@ -21,7 +21,7 @@ import torch
 from ..core.files import read_json, write_json
 from ..core.messages import say
 from ..core.settings import Settings
-from .hardware import code_version, describe, keep_freed_memory, peak_memory_gb
+from .hardware import code_version, describe, peak_memory_gb, tune_memory
 from .workers import run_side_by_side
 
 # %% ../../nbs/experiments/stage.ipynb #6822978f
@@ -68,7 +68,7 @@ def in_order(stages: Iterable[Stage]) -> list[Stage]:
         ordered |= {earlier.key: earlier for earlier in [*in_order(stage.needs), stage]}
     return list(ordered.values())
 
-# %% ../../nbs/experiments/stage.ipynb #fdec352c
+# %% ../../nbs/experiments/stage.ipynb #3f1fdb23
 @dataclass(frozen=True)
 class Workshop:
     "A folder of stages, and the device that builds them."
@@ -112,7 +112,7 @@ def _sizes(folder: Path) -> dict[str, int]:
 
 
 def _make(make: Callable[..., Mapping[str, Any] | None], job: Job, inputs: dict[str, Any], identity: str) -> None:
-    keep_freed_memory()
+    tune_memory()
     started = time.perf_counter()
     facts = make(job, **inputs) or {}
     record = {

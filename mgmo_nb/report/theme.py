@@ -16,7 +16,7 @@ import matplotlib
 import seaborn as sns
 from matplotlib.figure import Figure
 
-# %% ../../nbs/report/theme.ipynb #d547d501
+# %% ../../nbs/report/theme.ipynb #b9cb730e
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = sns.color_palette("colorblind").as_hex()
 _SYSTEMS = {"teacher": GREY, "cmlm": ORANGE, "xe_control": PURPLE, "mo": GREEN, "mgmo": BLUE}
 
@@ -45,6 +45,11 @@ class Plot(Figure):
         with themed():
             super().savefig(*args, **kwargs)
 
-    def _repr_png_(self) -> bytes:
+    def png(self) -> bytes:
         self.savefig(png := io.BytesIO(), format="png", dpi=110)
         return png.getvalue()
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import Image, display
+
+        display(Image(self.png()))

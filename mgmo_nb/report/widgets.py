@@ -5,17 +5,18 @@
 # %% auto #0
 __all__ = ['Explorer']
 
-# %% ../../nbs/report/widgets.ipynb #7d9d5ab4
+# %% ../../nbs/report/widgets.ipynb #1d21d73d
 import math
 from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any
 
 import ipywidgets
+from IPython.core.getipython import get_ipython
 
 from .tokens import Html
 
-# %% ../../nbs/report/widgets.ipynb #8d176cba
+# %% ../../nbs/report/widgets.ipynb #cf7e9f2c
 class Explorer(ipywidgets.VBox):
     "Shows `draw(**values)`, with a slider for each `name=(label, options, first value)`."
 
@@ -46,6 +47,7 @@ class Explorer(ipywidgets.VBox):
             self.sliders[name].value = first
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        values = ", ".join(f"{slider.description} = {slider.label}" for slider in self.sliders.values())
+        values = ", ".join(f"{slider.description} = {slider.value:g}" for slider in self.sliders.values())
         still = f"<p><i>{escape(values)}. Run this cell in JupyterLab for the sliders.</i></p>{self.view.value}"
-        return {**super()._repr_mimebundle_(**options), "text/plain": f"Explorer({values})", "text/html": still}
+        live = super()._repr_mimebundle_(**options) if hasattr(get_ipython(), "kernel") else {}
+        return {**live, "text/plain": f"Explorer({values})", "text/html": still}
