@@ -11,7 +11,7 @@ import mgmo_nb
 from mgmo_nb.text.grammar import toy_corpus
 
 ROOT = Path(__file__).parent.parent
-TINY = Path(__file__).with_name("tiny.ini")
+TINY, TINY_BT = Path(__file__).with_name("tiny.ini"), Path(__file__).with_name("tiny-bt.ini")
 MGMO = [str(Path(sys.executable).with_name("mgmo"))]
 DATA_DIR = os.environ.pop("MGMO_DATA_DIR", "")
 

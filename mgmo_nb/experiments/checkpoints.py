@@ -30,7 +30,7 @@ class Progress:
     best: list[tuple[float, int]] = field(default_factory=list)  # validation score and update, the best first
     kept: str = ""  # which weights training ended with
 
-# %% ../../nbs/experiments/checkpoints.ipynb #5aa2deaf
+# %% ../../nbs/experiments/checkpoints.ipynb #c159596f
 class Checkpoints:
     "The checkpoints of one module and its optimiser, in a folder."
 
@@ -57,7 +57,8 @@ class Checkpoints:
         progress.best = sorted([*progress.best, (score, progress.update)], reverse=True)[: self.keep]
         wanted = {self._path(update) for _, update in progress.best}
         if self._path(progress.update) in wanted:
-            write_bytes(self._path(progress.update), safetensors.torch.save(self.module.state_dict()))
+            trained = {name: value.detach() for name, value in self.module.named_parameters() if value.requires_grad}
+            write_bytes(self._path(progress.update), safetensors.torch.save(trained))
         buffer, state = io.BytesIO(), {"module": self.module.state_dict(), "optimizer": self.optimizer.state_dict()}
         torch.save({**state, "progress": asdict(progress)}, buffer)
         write_bytes(self.folder / "last.pt", buffer.getvalue())
@@ -65,12 +66,9 @@ class Checkpoints:
             path.unlink()
 
     def load_mean(self, updates: list[int]) -> None:
-        "Give the module the mean of the weights kept at `updates`. What is not floating-point comes from the first."
+        "Give the module the mean of the weights kept at `updates`."
         total: dict[str, Tensor] = {}
         for update in updates:
             for name, value in safetensors.torch.load_file(self._path(update)).items():
-                if value.is_floating_point():
-                    total[name] = total.get(name, 0) + value / len(updates)
-                else:
-                    total.setdefault(name, value)
-        self.module.load_state_dict(total)
+                total[name] = total.get(name, 0) + value / len(updates)
+        self.module.load_state_dict(total, strict=False)  # frozen weights and buffers are only in `last.pt`

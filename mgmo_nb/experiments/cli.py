@@ -22,7 +22,7 @@ from ..core.files import write_output, write_table
 from ..core.messages import MgmoError, say, show_warning
 from ..text.lines import read_lines, stream_lines
 
-# %% ../../nbs/experiments/cli.ipynb #7a160c65
+# %% ../../nbs/experiments/cli.ipynb #08ec7982
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 bench = typer.Typer(no_args_is_help=True, help="Measure speed and memory.", rich_markup_mode=None)
 app.add_typer(bench, name="bench")
@@ -52,9 +52,9 @@ def _print_version(asked: bool) -> None:
 def _top(
     version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    "Train, use and score one-pass translators."
+    "Train, use and score translators: in one pass with MgMO, or from monolingual text with CRT."
 
-# %% ../../nbs/experiments/cli.ipynb #0d74aba3
+# %% ../../nbs/experiments/cli.ipynb #f214c268
 @app.command("run")
 def _run(
     recipe: _Recipe = None,
@@ -77,7 +77,7 @@ def _run(
         check_record(record, overwrite)
     results = run(recipe, run_dir, data_dir, changes or (), scale, device, jobs)
     corpus = "synthetic test set" if results.about["synthetic"] else "test set"
-    print(f"\n{results.about['recipe']}, {results.about['direction']}, on the {corpus}")
+    print(f"\n{results.about['recipe']}, {results.directions}, on the {corpus}")
     print(results.summary().to_string(index=False))
     print(f"BLEU: {results.scores.signature.iloc[0]}\nReport: {results.folder / 'report.html'}")
     if record:
@@ -105,6 +105,15 @@ def _sweep(
     print(rows[["setting", "value", "system", "seed", "decoding", "bleu", "chrf"]].round(2).to_string(index=False))
     print(f"Table: {request.run_dir / 'sweep.csv'}")
 
+# %% ../../nbs/experiments/cli.ipynb #77697e17
+_Updates = Annotated[int, Option(min=2, help="Timed updates of each form.")]
+_Csv = Annotated[Path | None, Option(help="Also write the table to this CSV file.")]
+
+
+def _check_free(record: Path | None, overwrite: bool) -> None:
+    if record and record.exists() and not overwrite:
+        raise MgmoError(f"{record} exists. Add --overwrite to replace it.")
+
 
 @bench.command("mgmo")
 def _bench_mgmo(
@@ -114,16 +123,15 @@ def _bench_mgmo(
     changes: _Changes = None,
     scale: _Scale = 1.0,
     device: _Device = None,
-    updates: Annotated[int, Option(min=2, help="Timed updates of each form.")] = 20,
-    record: Annotated[Path | None, Option(help="Also write the table to this CSV file.")] = None,
+    updates: _Updates = 20,
+    record: _Csv = None,
     overwrite: _Overwrite = False,
 ) -> None:
     "Time an MgMO update of the recipe's CMLM beside the literal form, and compare their memory."
     from mgmo_nb.experiments.benchmark import bench_mgmo
     from mgmo_nb.experiments.pipeline import Request
 
-    if record and record.exists() and not overwrite:
-        raise MgmoError(f"{record} exists. Add --overwrite to replace it.")
+    _check_free(record, overwrite)
     table = bench_mgmo(Request.of(recipe, run_dir, data_dir, changes or (), scale, device), updates)
     literal, fast = table.iloc[0], table.iloc[1]
     print(f"K = {fast.samples}, {fast.tokens} tokens, {fast.precision}, {fast.hardware}")
@@ -132,6 +140,32 @@ def _bench_mgmo(
         f"The fast path is {literal.ms / fast.ms:.1f} times as fast, in {fast.update_mb / literal.update_mb:.0%} of the"
         f" memory ({fast.process_mb / literal.process_mb:.0%} of the whole process's)."
     )
+    if record:
+        write_table(record, table)
+
+
+@bench.command("crt")
+def _bench_crt(
+    recipe: Annotated[str, Argument(help="A recipe with monolingual text.")] = "toy-bt",
+    run_dir: _RunDir = None,
+    data_dir: _DataDir = None,
+    changes: _Changes = None,
+    scale: _Scale = 1.0,
+    device: _Device = None,
+    updates: _Updates = 20,
+    record: _Csv = None,
+    overwrite: _Overwrite = False,
+) -> None:
+    "Time a back-translation update with CRT beside the dense, uncached form and each Gumbel variant."
+    from mgmo_nb.experiments.bt_benchmark import bench_crt
+    from mgmo_nb.experiments.pipeline import Request
+
+    _check_free(record, overwrite)
+    table = bench_crt(Request.of(recipe, run_dir, data_dir, changes or (), scale, device), updates)
+    fast, dense = table.iloc[0], table.iloc[1]
+    print(f"{fast.pair_tokens} + {fast.mono_tokens} tokens each way, {fast.precision}, {fast.hardware}")
+    print(table.loc[:, :"ratio_high"].to_string(index=False))
+    print(f"The fast path is {dense.ratio:.1f} times as fast as the dense form.")
     if record:
         write_table(record, table)
 

@@ -34,7 +34,7 @@ def repeated_words(line: str) -> int:
     "How many words equal the word before."
     return sum(a == b for a, b in pairwise(line.split()))
 
-# %% ../../nbs/experiments/evaluation.ipynb #17633c54
+# %% ../../nbs/experiments/evaluation.ipynb #7d09050e
 def _by_sentence(lines: Sequence[str], hypotheses: Sequence[Hypothesis], scorer: Scorer) -> dict[str, Any]:
     return {
         "line": range(1, len(lines) + 1),
@@ -49,7 +49,8 @@ def _by_sentence(lines: Sequence[str], hypotheses: Sequence[Hypothesis], scorer:
 def evaluate(job: Job, model: Path, data: Path, direction: str, split: str, decoding: Decoding) -> None:
     "Write `DECODING.txt`, `scores.json`, `sentences.csv`, and `confidence.csv`, a histogram of token probabilities."
     prepared, translator = PreparedData(data), Translator.load(model / direction, job.device)
-    sources, references = prepared.held_out(split)
+    about = translator.about
+    sources, references = prepared.held_out(split, about.source), prepared.held_out(split, about.target)
     scorer, source_ids = Scorer(references), translator.encode(sources)
     reference_ids = [translator.tokenizer.encode(reference) for reference in references]
     of_references = {
@@ -62,8 +63,9 @@ def evaluate(job: Job, model: Path, data: Path, direction: str, split: str, deco
         lines = translator.texts(sources, hypotheses, collapse=name == "collapsed")
         write_lines(job.folder / f"{name}.txt", lines)
         row = {"decoding": name, **scorer.score(lines)}
-        if prepared.synthetic and prepared.source == "en":
-            row["accepted"] = 100 * fmean(map(accepts, sources, lines))
+        if prepared.synthetic:
+            english, german = (sources, lines) if about.source == "en" else (lines, sources)
+            row["accepted"] = 100 * fmean(map(accepts, english, german))
         scores.append(row)
         sentences.append(pd.DataFrame({"decoding": name, **_by_sentence(lines, hypotheses, scorer), **of_references}))
         probabilities = np.exp(list(chain.from_iterable(hypothesis.log_probs for hypothesis in hypotheses)))

@@ -20,7 +20,7 @@ from ..models.transformer import ModelSettings, Transformer
 from ..nat_model import CMLM
 from ..text.tokenizer import Tokenizer
 
-# %% ../../nbs/experiments/model_folder.ipynb #0ea26421
+# %% ../../nbs/experiments/model_folder.ipynb #054370e9
 _FORMAT = 1
 KINDS: dict[str, type[Transformer]] = {kind.kind: kind for kind in (Teacher, CMLM)}
 
@@ -31,6 +31,10 @@ class About(Settings):
     source: str
     target: str
     tuned_for_one_pass: bool = False
+
+    @property
+    def direction(self) -> str:
+        return f"{self.source}-{self.target}"
 
 
 def save_model(folder: Path, model: Transformer, tokenizer: Tokenizer, about: About) -> None:

@@ -5,15 +5,18 @@
 # %% auto #0
 __all__ = ['Trained', 'Plan']
 
-# %% ../../nbs/experiments/plan.ipynb #71a97beb
+# %% ../../nbs/experiments/plan.ipynb #873657bf
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from ..core.messages import MgmoError
 from ..core.settings import suggest
+from ..crt_bt import BT_SYSTEMS, variant
 from ..data import Corpus
+from .bt_steps import train_both_ways, train_prior
 from .evaluation import evaluate
 from .recipe import Recipe
 from .stage import Stage
@@ -21,7 +24,7 @@ from .steps import Conditions, distill, finetune, prepare, pretrain
 from .trainer import TrainingSettings
 from ..mgmo import MgmoSettings
 
-# %% ../../nbs/experiments/plan.ipynb #43aa30f4
+# %% ../../nbs/experiments/plan.ipynb #1c890b1a
 @dataclass(frozen=True)
 class Trained:
     "One model that a run scores."
@@ -54,8 +57,9 @@ class Plan:
 
     @cached_property
     def teacher(self) -> Stage:
-        conditions = Conditions(seed=self.recipe.run.base_seed, precision=self.recipe.run.precision)
-        return self._pretrained("teacher", self.data, self.recipe.teacher, conditions)
+        return self._pretrained(
+            "teacher", self.data, self.recipe.teacher, self._word_by_word(self.recipe.run.base_seed)
+        )
 
     @cached_property
     def pairs(self) -> Stage:
@@ -71,6 +75,12 @@ class Plan:
         run = self.recipe.run
         return Conditions(seed=seed, precision=run.precision, validate_collapsed=run.validate_collapsed)
 
+    def _word_by_word(self, seed: int) -> Conditions:
+        return Conditions(seed=seed, precision=self.recipe.run.precision)
+
+    def _seeds(self, system: str) -> tuple[int, ...]:
+        return self.recipe.run.seeds[: 1 if system in self.recipe.run.one_seed else None]
+
     def _pretrained(self, kind: str, pairs: Stage, training: TrainingSettings, conditions: Conditions) -> Stage:
         inputs = {"kind": kind, "data": self.data, "pairs": pairs, "size": self.recipe.model}
         return Stage(kind, pretrain, {**inputs, "training": training, "conditions": conditions})
@@ -84,26 +94,68 @@ class Plan:
         inputs = {"base": self.cmlm, "data": self.data, "pairs": self.pairs, "training": training, "mgmo": mgmo}
         stages = {
             seed: Stage(f"{system}.seed{seed}", finetune, {**inputs, "conditions": self._conditions(seed)})
-            for seed in self.recipe.run.seeds
+            for seed in self._seeds(system)
         }
         return [Trained(system, self.direction, seed, stage) for seed, stage in stages.items()]
 
+    def _both_ways(self, name: str, seed: int, **inputs: Any) -> Stage:
+        shared = {"data": self.data, "label_smoothing": self.recipe.teacher.label_smoothing}
+        return Stage(name, train_both_ways, {**shared, **inputs, "conditions": self._word_by_word(seed)})
+
+    @cached_property
+    def two_bases(self) -> Stage:
+        "A translator for each direction, from the pairs alone."
+        return self._both_ways("base", self.recipe.run.base_seed, base=self.recipe.model, training=self.recipe.teacher)
+
+    @cached_property
+    def priors(self) -> dict[str, Stage]:
+        "A language model for each language."
+        recipe, languages = self.recipe, {"source_prior": self.corpus.source, "target_prior": self.corpus.target}
+        inputs = {"data": self.data, "size": recipe.model, "training": recipe.language_model}
+        inputs["conditions"] = self._word_by_word(recipe.run.base_seed)
+        return {key: Stage(f"lm.{name}", train_prior, {**inputs, "language": name}) for key, name in languages.items()}
+
+    def two_way(self, system: str, seed: int, stage: Stage) -> list[Trained]:
+        "The two translators that a stage leaves."
+        directions = [self.direction, f"{self.corpus.target}-{self.corpus.source}"]
+        return [Trained(system, direction, seed, stage) for direction in directions]
+
+    def check_monolingual(self) -> None:
+        for language, key in [(self.corpus.source, "mono_source"), (self.corpus.target, "mono_target")]:
+            if language not in self.corpus.monolingual:
+                raise MgmoError(f"Back-translation needs monolingual {language} text. Add --set data.{key}=FILE.")
+
+    def back_translated(self, system: str) -> list[Trained]:
+        "The two base models, fine-tuned with each seed. Two systems that come to the same settings share their stages."
+        variants = {name: variant(name, self.recipe.bt) for name in BT_SYSTEMS}
+        name, inputs = system, {"base": self.two_bases, "training": self.recipe.finetune}
+        if bt := variants.get(system):
+            self.check_monolingual()
+            name = next(name for name in variants if variants[name] == bt)
+            inputs |= {"bt": bt, **(self.priors if bt.alpha else {})}
+        stages = {seed: self._both_ways(f"{name}.seed{seed}", seed, **inputs) for seed in self._seeds(system)}
+        return [model for seed, stage in stages.items() for model in self.two_way(system, seed, stage)]
+
     def models(self) -> list[Trained]:
         "Every model of the recipe's systems."
-        for system in self.recipe.run.systems:
+        for system in (*self.recipe.run.systems, *self.recipe.run.one_seed):
             if system not in _SYSTEMS:
-                raise MgmoError(f"run.systems: {system} is not a system. {suggest(system, _SYSTEMS)}")
-        return [model for system in self.recipe.run.systems for model in _SYSTEMS[system](self, self.recipe)]
+                raise MgmoError(f"[run]: {system} is not a system. {suggest(system, _SYSTEMS)}")
+        return [model for system in self.recipe.run.systems for model in _SYSTEMS[system](self, system)]
 
     def evaluation(self, model: Trained, split: str) -> Stage:
         inputs = {"model": model.stage, "data": self.data, "direction": model.direction, "split": split}
         return Stage(f"{split}.{model.name}", evaluate, {**inputs, "decoding": self.recipe.decoding})
 
 
-_SYSTEMS: dict[str, Callable[[Plan, Recipe], list[Trained]]] = {
-    "teacher": lambda plan, recipe: plan.base(plan.teacher),
-    "cmlm": lambda plan, recipe: plan.base(plan.cmlm),
-    "xe_control": lambda plan, recipe: plan.tuned("xe_control", recipe.xe_control),
-    "mo": lambda plan, recipe: plan.tuned("mo", recipe.finetune, recipe.mgmo.but(gamma=math.inf, strategy="N&P")),
-    "mgmo": lambda plan, recipe: plan.tuned("mgmo", recipe.finetune, recipe.mgmo),
+_SYSTEMS: dict[str, Callable[[Plan, str], list[Trained]]] = {
+    "teacher": lambda plan, name: plan.base(plan.teacher),
+    "cmlm": lambda plan, name: plan.base(plan.cmlm),
+    "xe_control": lambda plan, name: plan.tuned(name, plan.recipe.xe_control),
+    "mo": lambda plan, name: plan.tuned(
+        name, plan.recipe.finetune, plan.recipe.mgmo.but(gamma=math.inf, strategy="N&P")
+    ),
+    "mgmo": lambda plan, name: plan.tuned(name, plan.recipe.finetune, plan.recipe.mgmo),
+    "base": lambda plan, name: plan.two_way(name, plan.recipe.run.base_seed, plan.two_bases),
+    **dict.fromkeys(["bilingual", *BT_SYSTEMS], Plan.back_translated),
 }

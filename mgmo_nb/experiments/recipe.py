@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Changes', 'RunSettings', 'Recipe', 'spell', 'built_in_recipes', 'parse_changes', 'load_recipe']
 
-# %% ../../nbs/experiments/recipe.ipynb #4c92c92c
+# %% ../../nbs/experiments/recipe.ipynb #dde84c2d
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
@@ -18,6 +18,7 @@ import mgmo_nb
 from ..core.messages import MgmoError
 from ..core.settings import Settings, suggest
 from ..core.workspace import read_ini
+from ..crt_bt import BackTranslationSettings
 from ..data import CleaningSettings, DataSettings
 from .hardware import Precision
 from .steps import CrossEntropySettings, DistillSettings
@@ -26,7 +27,7 @@ from ..mgmo import MgmoSettings
 from ..models.transformer import Decoding, ModelSettings
 from ..text.tokenizer import TokenizerSettings
 
-# %% ../../nbs/experiments/recipe.ipynb #0a21c9ab
+# %% ../../nbs/experiments/recipe.ipynb #7c79797b
 class RunSettings(Settings):
     "What to train."
 
@@ -36,11 +37,12 @@ class RunSettings(Settings):
         description="The systems to score; each is tested against those before it.",
     )
     seeds: tuple[int, ...] = Field(default=(1,), min_length=1, description="Each fine-tuning is run once with each.")
+    one_seed: tuple[str, ...] = Field(default=(), description="Systems that are run with the first seed only.")
     base_seed: int = Field(default=1, ge=0, lt=2**32, description="Of the models trained from scratch.")
     precision: Precision = Field(default="auto", description="Of training: `auto`, `bf16` or `fp32`.")
     validate_collapsed: bool = Field(default=True, description="Choose checkpoints by collapsed, not plain, BLEU.")
 
-    @field_validator("systems", "seeds", mode="before")
+    @field_validator("systems", "seeds", "one_seed", mode="before")
     @classmethod
     def _listed(cls, value: Any) -> Any:
         return str(value).replace(",", " ").split() if isinstance(value, str | int) else value
@@ -52,7 +54,7 @@ class RunSettings(Settings):
             raise ValueError("a seed is a whole number from 0 to 4294967295")
         return tuple(dict.fromkeys(values))
 
-# %% ../../nbs/experiments/recipe.ipynb #b2821ff8
+# %% ../../nbs/experiments/recipe.ipynb #d3e26a89
 _FORMAT = 1
 
 
@@ -71,6 +73,8 @@ class Recipe:
     finetune: TrainingSettings
     mgmo: MgmoSettings
     xe_control: CrossEntropySettings
+    language_model: CrossEntropySettings
+    bt: BackTranslationSettings
     decoding: Decoding
 
     def to_ini(self) -> str:

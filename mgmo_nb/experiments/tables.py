@@ -18,7 +18,7 @@ from .stage import Workshop, in_order
 from ..metrics.scores import Scorer
 from ..text.lines import read_lines
 
-# %% ../../nbs/experiments/tables.ipynb #d1d1f523
+# %% ../../nbs/experiments/tables.ipynb #8fb38ca7
 def _label(model: Trained) -> dict[str, str | int]:
     return {"system": model.system, "direction": model.direction, "seed": model.seed}
 
@@ -48,6 +48,7 @@ class Tables:
         return pd.DataFrame(
             {**_label(model), "update": update, "figure": figure, "value": float(f"{value:.5g}")}
             for model in self.plan.models()
+            if model.direction == self.plan.direction  # two directions that train together have one curve
             for update, figure, value in read_json(self.workshop.path(model.stage) / "curves.json")
         )
 
@@ -74,13 +75,14 @@ class Tables:
     def significance(self) -> pd.DataFrame:
         "Each system against each earlier one that decodes alike, on the test set, seed against seed."
         models, rows = self.plan.models(), []
-        scorer = Scorer([reference for _, reference in self.plan.corpus.test])
+        sources, targets = zip(*self.plan.corpus.test, strict=True)
         outputs = {model.name: self.hypotheses(model, "test") for model in models}
         seeds = {model.system: {other.seed for other in models if other.system == model.system} for model in models}
         for baseline, model in combinations(models, 2):
             paired = model.seed == baseline.seed or seeds[model.system] != seeds[baseline.system]
             if model.system == baseline.system or model.direction != baseline.direction or not paired:
                 continue
+            scorer = Scorer(targets if model.direction == self.plan.direction else sources)
             for decoding, lines in outputs[model.name].items():
                 if decoding in outputs[baseline.name]:
                     gain, p = scorer.compare(lines, outputs[baseline.name][decoding])

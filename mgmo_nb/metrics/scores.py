@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['corpus_bleu', 'Scorer']
 
-# %% ../../nbs/metrics/scores.ipynb #0bc5d7a7
+# %% ../../nbs/metrics/scores.ipynb #cc7aa67c
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +16,7 @@ from sacrebleu.metrics.base import Metric
 from sacrebleu.significance import PairedTest
 
 from ..core.messages import MgmoError
+from .intervals import COUNTS
 
 # %% ../../nbs/metrics/scores.ipynb #af10f7d9
 def _check(hypotheses: Sequence[str], references: Sequence[str]) -> None:
@@ -31,7 +32,7 @@ def corpus_bleu(hypotheses: Sequence[str], references: Sequence[str]) -> float:
     _check(hypotheses, references)
     return BLEU(force=True).corpus_score(hypotheses, [references]).score
 
-# %% ../../nbs/metrics/scores.ipynb #38248e50
+# %% ../../nbs/metrics/scores.ipynb #8288ae5b
 _RESAMPLES = 1000
 _ROMANIAN = str.maketrans("șşțţăâîȘŞȚŢĂÂÎ", "ssttaaiSSTTAAI")
 
@@ -77,8 +78,9 @@ class Scorer:
             zip(self._prepare(hypotheses), self.references, strict=True),
         )
         scores = [bleu.sentence_score(hypothesis, [reference]) for hypothesis, reference in pairs]
-        names = ["hyp_len", "ref_len", *(f"{kind}_{n}" for kind in ("matches", "ngrams") for n in range(1, 5))]
-        return dict(zip(names, np.array([[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores]).T, strict=True))
+        return dict(
+            zip(COUNTS, np.array([[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores]).T, strict=True)
+        )
 
     def compare(self, hypotheses: Sequence[str], baseline: Sequence[str]) -> tuple[float, float]:
         "The gain in BLEU over `baseline`, and its p-value under sacreBLEU's paired bootstrap."

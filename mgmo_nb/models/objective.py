@@ -24,7 +24,7 @@ def pad(sentences: Sequence[Sequence[int] | np.ndarray]) -> Tensor:
         row[: len(ids)] = ids
     return torch.from_numpy(matrix)
 
-# %% ../../nbs/models/objective.ipynb #95b90331
+# %% ../../nbs/models/objective.ipynb #0f77d176
 class Batch(NamedTuple):
     "Sentence pairs: an update, or a part of one."
 
@@ -39,6 +39,10 @@ class Batch(NamedTuple):
     ) -> "Batch":
         "A whole update, from lists of ids."
         return cls(pad(sources), pad(targets), len(targets), sum(map(len, targets)))
+
+    def flipped(self) -> "Batch":
+        "A whole update, in the other direction."
+        return Batch(self.target, self.source, self.sentences, int((self.source != PAD).sum()))
 
     def split(self, parts: int) -> list["Batch"]:
         "At most `parts` batches that together make this one."

@@ -18,7 +18,7 @@ from .results import Results
 from .theme import Plot
 from ..text.lines import read_lines
 
-# %% ../../nbs/report/page.ipynb #88ddf297
+# %% ../../nbs/report/page.ipynb #3d54fd6d
 _TEMPLATE = """\
 {% macro show(table) -%}
 <div class="wide"><table><tr>{% for name in table.columns %}<th>{{ name }}</th>{% endfor %}</tr>
@@ -38,15 +38,16 @@ th, td { padding: .2em 1.2em .2em 0; text-align: left; vertical-align: top; bord
 .sample { width: 100% } .sample th { width: 12em; font-weight: normal; color: #555 }
 .sample tr:nth-child(-n+2) { background: #f1f6fa }
 </style>
-<h1>{{ about.recipe }}, {{ about.direction }}</h1>
+<h1>{{ about.recipe }}, {{ results.directions }}</h1>
 <p><code>{{ about.command }}</code><br>{{ about.date }} · {{ hardware | join("; ") }} · code {{ about.code }}</p>
 <p>{% if about.synthetic %}<b>This corpus is synthetic.</b> A source has many right translations and one reference, so
 even right output scores far below 100 BLEU. {% endif %}{{ notes | join(" ") }}</p>
 
 <h2>Scores on the test set</h2>
 {{ show(results.summary()) }}
-<p><small>Means over the seeds. ± is a 95 % interval over test sentences. <i>Plain</i> is a one-pass model's output as
-it was written, and <i>collapsed</i> the same without adjacent repeats. <i>Length</i> is relative to the references.
+<p><small>Means over the seeds. ± is a 95 % interval over test sentences. <i>Length</i> is relative to the references.
+{% if "plain" in scores.decoding.values %}<i>Plain</i> is a one-pass model's output as it was written, and
+<i>collapsed</i> the same without adjacent repeats.{% endif %}
 {% if "accepted" in scores %}<i>Accepted</i> outputs are right translations by the corpus's grammar.{% endif %}<br>
 BLEU: {{ scores.signature.iloc[0] }}<br>chrF: {{ scores.chrf_signature.iloc[0] }}<br>
 TER: {{ scores.ter_signature.iloc[0] }}
@@ -55,8 +56,12 @@ TER: {{ scores.ter_signature.iloc[0] }}
 <details><summary>On the validation set</summary>{{ show(results.summary("valid")) }}</details>
 
 {% if verdicts | length %}<h2>Which differences are real?</h2>
+<p>Each system against the one before it, as a mean over seeds and directions. The interval is a bootstrap over test
+sentences and seeds.</p>
+{{ show(results.steps()) }}
+<details {{ "open" if verdicts | length <= 12 }}><summary>Every pair of systems</summary>
 <p>A system is <i>better</i> or <i>worse</i> than a baseline if a paired bootstrap gives p &lt; 0.01 for every seed.</p>
-{{ show(verdicts) }}{% endif %}
+{{ show(verdicts) }}</details>{% endif %}
 
 <h2>Training</h2>
 <img alt="Training and validation curves of each system" src="{{ curves_plot }}">

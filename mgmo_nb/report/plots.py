@@ -5,21 +5,27 @@
 # %% auto #0
 __all__ = ['plot_curves', 'plot_scores', 'plot_alternatives', 'plot_lengths', 'plot_padding', 'plot_sample_gradients']
 
-# %% ../../nbs/report/plots.ipynb #66bc156a
+# %% ../../nbs/report/plots.ipynb #af0c5c73
+import math
+
 import pandas as pd
 import seaborn as sns
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from .theme import BLUE, GREY, ORANGE, Plot, system_colours, themed
 
-# %% ../../nbs/report/plots.ipynb #f8f5a18e
+# %% ../../nbs/report/plots.ipynb #122e23f5
 @themed()
 def plot_curves(curves: pd.DataFrame) -> Plot:
     "A column for each `system` and a line for each `seed`: above, its reward or loss; below, validation BLEU."
     colours = system_colours(curves.system)
-    plot = Plot(max(4, 2.1 * len(colours)), 4.2)
-    columns = plot.subplots(2, len(colours), sharex="col", squeeze=False).T
-    for (top, bottom), (system, colour) in zip(columns, colours.items(), strict=True):
+    bands = math.ceil(len(colours) / 5)
+    width = math.ceil(len(colours) / bands)
+    plot = Plot(max(4, 2.1 * width), 4.2 * bands)
+    grid = plot.add_gridspec(2 * bands, width)
+    for n, (system, colour) in enumerate(colours.items()):
+        top = plot.add_subplot(grid[n // width * 2, n % width])
+        bottom = plot.add_subplot(grid[n // width * 2 + 1, n % width], sharex=top)
         own = curves[curves.system == system]
         trained_on = "reward" if (own.figure == "reward").any() else "loss"
         for axes, figure, marker in [(top, trained_on, ""), (bottom, "validation", "o")]:
@@ -34,18 +40,21 @@ def plot_curves(curves: pd.DataFrame) -> Plot:
 
 @themed()
 def plot_scores(scores: pd.DataFrame) -> Plot:
-    "`bleu` ± `bleu_ci` of each `system` and `decoding`, as a mean over the rows, each of which is also a tick."
-    plot, colours = Plot(6.4, 0.8 + 0.28 * len(scores.groupby(["system", "decoding"]))), system_colours(scores.system)
-    axes, labels = plot.subplots(), []
-    for row, ((system, decoding), seeds) in enumerate(scores.groupby(["system", "decoding"], sort=False)):
-        colour = colours[str(system)]
-        face = "white" if decoding in ("plain", "greedy") else colour
-        axes.plot(seeds.bleu, [row] * len(seeds), "|", color=colour, markersize=12)
-        axes.errorbar(seeds.bleu.mean(), row, xerr=seeds.bleu_ci.mean(), fmt="o", color=colour, markerfacecolor=face)
-        labels.append(f"{system}, {decoding}")
-    axes.set_yticks(range(len(labels)), labels)
-    axes.set(xlabel="BLEU, with its 95 % interval; a tick for each seed", ylim=(len(labels) - 0.4, -0.6))
-    axes.grid(axis="x", linewidth=0.4)
+    "A panel for each `direction`: the mean `bleu` ± `bleu_ci` of each `system` and `decoding`; a tick for each row."
+    colours, ways = system_colours(scores.system), scores.groupby("direction", sort=False)
+    plot = Plot(3.4 + 3 * len(ways), 1 + 0.28 * len(scores.groupby(["system", "decoding"])))
+    panels = plot.subplots(1, len(ways), sharey=True, squeeze=False)[0]
+    for axes, (direction, rows) in zip(panels, ways, strict=True):
+        labels = []
+        for y, ((system, decoding), seeds) in enumerate(rows.groupby(["system", "decoding"], sort=False)):
+            colour = colours[str(system)]
+            face = "white" if decoding in ("plain", "greedy") else colour
+            axes.plot(seeds.bleu, [y] * len(seeds), "|", color=colour, markersize=12)
+            axes.errorbar(seeds.bleu.mean(), y, xerr=seeds.bleu_ci.mean(), fmt="o", color=colour, markerfacecolor=face)
+            labels.append(f"{system}, {decoding}")
+        axes.set_yticks(range(len(labels)), labels)
+        axes.set(title=direction, xlabel="BLEU, 95 % interval; a tick for each seed", ylim=(len(labels) - 0.4, -0.6))
+        axes.grid(axis="x", linewidth=0.4)
     return plot
 
 # %% ../../nbs/report/plots.ipynb #30b18c0d

@@ -5,17 +5,20 @@
 # %% auto #0
 __all__ = ['Results']
 
-# %% ../../nbs/report/results.ipynb #b02cddd1
+# %% ../../nbs/report/results.ipynb #83708f3b
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..core.files import read_json
 from ..core.messages import MgmoError
+from ..metrics.intervals import COUNTS, Gain, gain
 
-# %% ../../nbs/report/results.ipynb #d42fa437
+# %% ../../nbs/report/results.ipynb #7048ffe3
 _P = 0.01
 
 
@@ -41,9 +44,14 @@ class Results:
         "A row for each system, direction, split, seed and decoding."
         return self.table("scores")
 
+    @property
+    def directions(self) -> str:
+        return " and ".join(self.scores.direction.unique())
+
     def summary(self, split: str = "test") -> pd.DataFrame:
         "The scores as a reader wants them: means over the seeds, with BLEU's 95 % interval and each seed's BLEU."
         scores, rows = self.scores, []
+        scores = scores.sort_values("direction", key=lambda way: way != self.about["direction"], kind="stable")
         for _, seeds in scores[scores.split == split].groupby(["direction", "system", "decoding"], sort=False):
             mean = seeds.mean(numeric_only=True)
             row = {key: seeds[key].iloc[0] for key in ("direction", "system", "decoding")}
@@ -63,6 +71,29 @@ class Results:
             verdict = "better" if better else "worse" if worse else "not shown"
             rows.append((*key, f"{seeds.gain.mean():+.1f}", f"{seeds.p.max():.3f}", verdict))
         return _without_idle_columns(pd.DataFrame(rows, columns=[*keys, "BLEU gain", "largest p", "verdict"]))
+
+    def gain(self, system: str, baseline: str, decoding: str) -> Gain:
+        "The gain in test BLEU, as a mean over the seeds and directions."
+
+        def counts(name: str) -> np.ndarray:
+            rows = self.scores.query("system == @name and decoding == @decoding and split == 'test'")
+            if rows.empty:
+                raise MgmoError(f"{self.folder} has no system {name} with {decoding} decoding.")
+            names = [[f"{name}.{way}.seed{seed}" for way in rows.direction.unique()] for seed in rows.seed.unique()]
+            tables = [[self.table(f"sentences/{model}") for model in ways] for ways in names]
+            return np.array([[table.loc[table.decoding == decoding, COUNTS] for table in ways] for ways in tables])
+
+        return gain(counts(system), counts(baseline))
+
+    def steps(self) -> pd.DataFrame:
+        "Each system's gain over the one before it, where they decode alike."
+        decodings = self.scores.groupby("system", sort=False).decoding.last()
+        rows = [
+            (system, baseline, decoding, str(self.gain(system, baseline, decoding)))
+            for (baseline, theirs), (system, decoding) in pairwise(zip(decodings.index, decodings, strict=True))
+            if theirs == decoding
+        ]
+        return pd.DataFrame(rows, columns=["system", "baseline", "decoding", "BLEU gain (95 % interval)"])
 
     def costs(self) -> pd.DataFrame:
         "The time of each stage that trained a system, and the weights that it kept."

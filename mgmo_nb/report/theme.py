@@ -16,9 +16,11 @@ import matplotlib
 import seaborn as sns
 from matplotlib.figure import Figure
 
-# %% ../../nbs/report/theme.ipynb #b9cb730e
+# %% ../../nbs/report/theme.ipynb #7b8aba7f
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = sns.color_palette("colorblind").as_hex()
 _SYSTEMS = {"teacher": GREY, "cmlm": ORANGE, "xe_control": PURPLE, "mo": GREEN, "mgmo": BLUE}
+_SYSTEMS |= {"bilingual": GREY, "basic_bt": ORANGE, "bt_as": PURPLE, "bt_as_kl": GREEN, "e2e_crt": BLUE}
+_SYSTEMS |= {"e2e_gst": RED, "e2e_gst_lambda": BROWN, "e2e_gst_lambda_fo": SKY}
 
 
 def system_colours(systems: Iterable[str]) -> dict[str, str]:

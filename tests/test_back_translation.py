@@ -1,0 +1,307 @@
+"""The estimators, the round trip, and whole runs with monolingual text."""
+
+import shutil
+from itertools import islice
+
+import pandas as pd
+import pytest
+import torch
+from conftest import TINY_BT, mgmo, write_corpus
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional as F
+
+import mgmo_nb
+from mgmo_nb import MgmoError, Translator, crt_bt
+from mgmo_nb.crt_bt import (
+    BT_SYSTEMS,
+    BackTranslation,
+    BackTranslationSettings,
+    Monolingual,
+    Trio,
+    Variant,
+    _dense_round_trip,
+    crt,
+    forcing_noise,
+    gumbel_softmax,
+    infer,
+    kl_divergence,
+    round_trip,
+    straight_through,
+    variant,
+)
+from mgmo_nb.data import PreparedData, TokenStore, open_corpus
+from mgmo_nb.experiments import checkpoints
+from mgmo_nb.experiments.bt_steps import bt_updates
+from mgmo_nb.experiments.recipe import load_recipe
+from mgmo_nb.experiments.trainer import TrainingSettings
+from mgmo_nb.models.language_model import LanguageModel
+from mgmo_nb.models.objective import pad
+from mgmo_nb.models.teacher import Teacher
+from mgmo_nb.models.transformer import Decoding, ModelSettings
+from mgmo_nb.text.tokenizer import EOS, FIRST_TOKEN, PAD
+
+SIZE = ModelSettings(width=16, feed_forward=16, encoder_layers=1, decoder_layers=2)
+SENTENCES = [[5, 6, 7, 8], [6], [7, 7, 5, 6, 8, 8], [8, 5], [9, 9, 5], [5]]
+Y, GREEDY = pad(SENTENCES), torch.zeros(6, dtype=torch.bool)
+NONE_REUSED, SOME_REUSED = pad([[PAD]] * 6), pad([[], [9, 9, 8], [], [5], [], []])
+
+
+@pytest.fixture
+def models():
+    """Untrained, and made to end some latents early and run others to the limit."""
+    torch.manual_seed(3)
+    trio = Trio(Teacher(SIZE, 10, 14), Teacher(SIZE, 10, 14), LanguageModel(SIZE, 10, 14).requires_grad_(False))
+    with torch.no_grad():
+        for parameter in trio.inferring.decoder.parameters():
+            parameter.mul_(3 if parameter.dim() > 1 else 1)
+    return trio
+
+
+def gradients(loss, models):
+    named = [(f"{role}.{name}", p) for role in Trio._fields[:2] for name, p in getattr(models, role).named_parameters()]
+    found = torch.autograd.grad(loss, [p for _, p in named], retain_graph=True, materialize_grads=True)
+    return {name: gradient for (name, _), gradient in zip(named, found, strict=True)}
+
+
+def reached(loss, models):
+    """Such as {"inferring.encoder", "reconstructing.embedding"}."""
+    names = [name.split(".") for name, gradient in gradients(loss, models).items() if gradient.any()]
+    return {f"{role}.{part.removesuffix('_norm')}" for role, part, *_ in names}
+
+
+def whole(role):
+    return {f"{role}.{part}" for part in ("embedding", "encoder", "decoder")}
+
+
+numbers = st.lists(st.floats(-5, 5), min_size=4, max_size=4).map(lambda x: torch.tensor(x, dtype=torch.float64))
+
+
+@given(numbers, numbers, numbers, st.integers(0, 3), st.sampled_from([0, 0.0005, 1]))
+def test_estimators_have_a_one_hots_value_and_a_softmaxs_gradient(logits, noise, upstream, word, lam):
+    logits, word = logits.requires_grad_(), torch.tensor(word)
+    lift = F.one_hot(word, 4) * (logits.max() - logits.min() + 1e-3).detach()
+    for z, chosen, noisy in [
+        (crt(logits.softmax(-1), word, lam), word, logits),
+        (gumbel_softmax(logits, noise, lam), (logits + noise).argmax(), logits + noise),
+        (gumbel_softmax(logits, forcing_noise(logits, word), lam), word, logits + lift),
+    ]:
+        p = noisy.softmax(-1).detach()
+        assert z.tolist() == F.one_hot(chosen, 4).tolist()
+        torch.testing.assert_close(torch.autograd.grad(z, logits, upstream)[0], lam * p * (upstream - p @ upstream))
+
+
+@pytest.mark.parametrize("coin", [0, 1])
+def test_the_binary_estimator_is_crt_with_two_classes(coin):
+    p = torch.tensor(0.3, requires_grad=True)
+    binary, categorical = straight_through(p, torch.tensor(coin)), crt(torch.stack([1 - p, p]), torch.tensor(coin), 1)
+    assert binary == categorical[1] == coin
+    assert torch.autograd.grad(7 * binary, p)[0] == torch.autograd.grad(7 * categorical[1], p)[0] == 7
+
+
+@given(numbers, numbers)
+def test_kl_is_pytorchs(q, prior):
+    expected = torch.distributions.kl_divergence(*(torch.distributions.Categorical(logits=x) for x in (q, prior)))
+    assert kl_divergence(q, prior).item() == pytest.approx(expected.item(), abs=1e-5)
+
+
+def assert_same(fast, dense, models):
+    assert fast.latents.equal(dense.latents) and len(set((fast.latents != PAD).sum(1).tolist())) > 1
+    for term in ("reconstruction", "kl"):
+        torch.testing.assert_close(getattr(fast, term), getattr(dense, term))
+        ours, theirs = (gradients(getattr(form, term), models) for form in (fast, dense))
+        torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("reused", [NONE_REUSED, SOME_REUSED, Y], ids=["fresh", "mixed", "reused"])
+@pytest.mark.parametrize("encoder_only", [False, True])
+@pytest.mark.parametrize("estimator", ["crt", "forced_gumbel"])
+def test_fast_path_is_the_dense_form(models, estimator, encoder_only, reused):
+    settings = Variant(estimator=estimator, encoder_only=encoder_only, lam=0.5)
+    assert_same(*(form(models, Y, reused, GREEDY, settings, 0.1) for form in (round_trip, _dense_round_trip)), models)
+
+
+def test_gumbels_gradient_pass_uses_the_noise_that_chose_the_words(models, monkeypatch):
+    settings = variant("e2e_gst", BackTranslationSettings(encoder_only=False))
+    torch.manual_seed(0)
+    _, noise = infer(models.inferring, models.inferring.encode(Y), ~GREEDY, gumbel=True)
+    torch.manual_seed(0)
+    fast = round_trip(models, Y, NONE_REUSED, ~GREEDY, settings)
+    steps = iter(F.pad(noise, (0, 0, 0, 1)).unbind(1))
+    monkeypatch.setattr(crt_bt, "gumbel_noise", lambda like: next(steps))
+    assert_same(fast, _dense_round_trip(models, Y, NONE_REUSED, ~GREEDY, settings), models)
+
+
+def test_greedy_latents_are_the_translators_greedy_search(models):
+    latents, _ = infer(models.inferring, models.inferring.encode(Y), GREEDY)
+    expected = models.inferring.generate(Y, Decoding(beam=1)).ids
+    assert [row[row != PAD].tolist() for row in latents] == [row[row != PAD].tolist() for row in expected]
+
+
+@pytest.mark.parametrize("gumbel", [False, True])
+def test_sampled_latents_follow_the_model(models, gumbel):
+    model, many = models.inferring, Y[:1].expand(4000, -1)
+    latents, _ = infer(model, model.encode(many), torch.ones(4000, dtype=torch.bool), gumbel)
+    first, second = model.logits(model(model.encode(Y[:1]), latents[:1, :1]))[0]
+    torch.testing.assert_close(
+        latents[:, 0].bincount(minlength=10)[FIRST_TOKEN:] / 4000, first[FIRST_TOKEN:].softmax(-1), atol=0.03, rtol=0
+    )
+    ends = (latents[latents[:, 0] == latents[0, 0], 1] == PAD).float().mean()
+    assert abs(ends - second[[EOS, *range(FIRST_TOKEN, 10)]].softmax(-1)[0]) < 0.05
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize("encoder_only", [False, True])
+@pytest.mark.parametrize("lam", [0, 0.0005])
+def test_which_parameters_each_term_reaches(models, lam, encoder_only, bf16):
+    with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+        terms = round_trip(models, Y, SOME_REUSED, GREEDY, Variant(lam=lam, encoder_only=encoder_only))
+    inferring = {"inferring.encoder"} if encoder_only else whole("inferring")
+    assert reached(terms.kl, models) == inferring
+    assert reached(terms.reconstruction, models) == whole("reconstructing") | (inferring if lam else set())
+    if not encoder_only:  # a weight that generation had cast first would be left out
+        assert all(g.any() for name, g in gradients(terms.kl, models).items() if name.startswith("inferring"))
+
+
+def test_lambda_scales_only_what_reconstruction_sends_to_the_inferring_model(models):
+    one, half = (round_trip(models, Y, NONE_REUSED, GREEDY, Variant(lam=lam)) for lam in (1, 0.5))
+    torch.testing.assert_close(gradients(half.kl, models), gradients(one.kl, models))
+    expected = {n: g / (2 if n.startswith("inferring") else 1) for n, g in gradients(one.reconstruction, models).items()}
+    torch.testing.assert_close(gradients(half.reconstruction, models), expected)
+
+
+def test_the_inferring_model_has_no_dropout_and_gets_it_back(models):
+    expected = round_trip(models, Y, NONE_REUSED, GREEDY, Variant())
+    models.inferring.set_dropout(0.5)
+    assert round_trip(models, Y, NONE_REUSED, GREEDY, Variant()).kl == expected.kl
+    assert models.inferring.training and all(p.requires_grad for p in models.inferring.parameters())
+
+
+@pytest.fixture
+def text(tmp_path):
+    TokenStore.write(tmp_path, zip(SENTENCES))
+    return TokenStore(tmp_path, sides=1)
+
+
+def latents_after(objective, progress):
+    objective(Monolingual(0, Y, torch.arange(6), 23, progress))
+    return objective.memories[0].read(torch.arange(6))
+
+
+def test_memory_and_annealing(models, text):
+    def objective(**settings):
+        return BackTranslation(models[:2], [], [text, text], Variant(alpha=0, **settings))
+
+    fresh, reusing, never_sampling = objective(reuse=0, sampled=1), objective(reuse=1), objective(reuse=0, sampled=0)
+    greedy = latents_after(fresh, progress=0)
+    assert latents_after(never_sampling, 1).equal(greedy) and not latents_after(fresh, 1).equal(greedy)
+    assert latents_after(reusing, 0).equal(greedy)  # an empty memory has nothing to reuse
+    reusing.load_state_dict(fresh.state_dict())
+    assert latents_after(reusing, 0).equal(fresh.memories[0].read(torch.arange(6)))
+
+
+@pytest.mark.parametrize("system", BT_SYSTEMS)
+def test_an_update_stays_on_its_device_and_its_parts_add_up(models, text, tmp_path, system):
+    TokenStore.write(tmp_path / "pairs", zip(SENTENCES, SENTENCES[::-1], strict=True))
+    pairs, settings = TokenStore(tmp_path / "pairs"), variant(system, BackTranslationSettings(reuse=0))
+    objective, totals = BackTranslation(models[:2], [models.prior] * 2, [text] * 2, settings), []
+    for accumulate in (1, 3):
+        parts = next(bt_updates(pairs, [text] * 2, settings, TrainingSettings(accumulate=accumulate), seed=0))
+        with torch.device("meta"):
+            figures = pd.DataFrame({name: x.item() for name, x in objective(part).items()} for part in parts)
+        assert len(figures) == 4 * accumulate and figures.loss.notna().all()
+        totals.append(figures.sum())
+    for name in ["bilingual"] + ["reconstruction"] * (settings.estimator != "gumbel"):
+        assert totals[0][name] == pytest.approx(totals[1][name], rel=1e-5)
+
+
+def test_multi30k_bt_gives_no_monolingual_sentence_a_translation(data_dir):
+    full, corpus = (open_corpus(load_recipe(name).data, data_dir) for name in ("multi30k", "multi30k-bt"))
+    pairs, german, english = list(corpus.train()), corpus.monolingual["de"](), corpus.monolingual["en"]()
+    assert (len(pairs), len(german), len(english)) == (5000, 12_000, 12_000)
+    to_english = dict(full.train())
+    overlap = {to_english[sentence] for sentence in german} & {*english, *(target for _, target in pairs)}
+    assert len(overlap) < 5  # the corpus itself repeats a few captions
+
+
+@pytest.fixture(scope="module")
+def rehearsal(tmp_path_factory):
+    return mgmo_nb.run(TINY_BT, tmp_path_factory.mktemp("bt"), scale=0.05)
+
+
+@pytest.fixture
+def folder(rehearsal, tmp_path):
+    return shutil.copytree(rehearsal.folder, tmp_path / "run")
+
+
+def test_a_rehearsal_trains_every_system_both_ways(rehearsal):
+    systems = ["bilingual", *BT_SYSTEMS]
+    assert rehearsal.scores.groupby(["system", "direction"], sort=False).size().to_dict() == {
+        (system, direction): 4 for system in systems for direction in ("en-de", "de-en")
+    }
+    assert rehearsal.table("stages").dropna(subset="system").updates.nunique() == 1
+    assert "perplexity" in (rehearsal.folder / "report.html").read_text()
+    models = [rehearsal.folder / "models" / f"{system}{way}" for system in systems for way in ("", ".de-en.seed1")]
+    assert len({(model / "model.safetensors").read_bytes() for model in models}) == 16
+
+    sources = (rehearsal.folder / "test.de").read_text().splitlines()
+    scored = (rehearsal.folder / "hypotheses/test/e2e_crt.de-en.seed1.beam.txt").read_text().splitlines()
+    assert Translator.load(rehearsal.folder / "models/e2e_crt.de-en.seed1").translate(sources) == scored
+
+
+def test_a_stopped_run_resumes_with_its_memory(tmp_path, monkeypatch):
+    """Each monolingual sentence comes round several times, so a forgotten latent would change the weights."""
+    changes = ["run.systems=e2e_crt", "data.keep_pairs=9960", "finetune.validate_every=5", "bt.reuse=0.8"]
+    unbroken, save = mgmo_nb.run(TINY_BT, tmp_path / "a", changes=changes, scale=0.05), checkpoints.Checkpoints.save
+
+    def save_and_stop(self, progress, score):
+        save(self, progress, score)
+        if "e2e_crt" in self.folder.parent.name and progress.update == 5:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoints.Checkpoints, "save", save_and_stop)
+    with pytest.raises(KeyboardInterrupt):
+        mgmo_nb.run(TINY_BT, tmp_path / "b", changes=changes, scale=0.05)
+    resumed = mgmo_nb.run(TINY_BT, tmp_path / "b", changes=changes, scale=0.05)
+    assert resumed.table("curves").query("figure == 'loss'").equals(unbroken.table("curves").query("figure == 'loss'"))
+    assert len({(r.folder / "models/e2e_crt/model.safetensors").read_bytes() for r in (unbroken, resumed)}) == 1
+
+
+def test_lambda_zero_is_the_control_and_is_not_trained_again(folder):
+    before = set(folder.glob("stages/*"))
+    mgmo("sweep", TINY_BT, "--run-dir", folder, "--scale", 0.05, "--set", "run.systems=e2e_crt", "--vary", "bt.lam=0")
+    assert set(pd.read_csv(folder / "sweep.csv").stage.str[:8]) == {"bt_as_kl"}
+    assert {path.name[:6] for path in set(folder.glob("stages/*")) - before} == {"valid."}
+
+
+def test_the_benchmark_times_every_form(folder, tmp_path):
+    mgmo("bench", "crt", TINY_BT, "--run-dir", folder, "--scale", 0.05, "--updates", 2, "--record", tmp_path / "b.csv")
+    table = pd.read_csv(tmp_path / "b.csv").set_index("form")
+    assert {"e2e_crt", "dense", "e2e_gst", "e2e_gst_lambda", "e2e_gst_lambda_fo"} <= set(table.index)
+    assert table.ratio["e2e_crt"] == 1 and (table.ms > 0).all()
+
+
+def test_own_monolingual_text_is_cleaned_and_filtered(tmp_path, pairs):
+    train, test = write_corpus(tmp_path / "train", pairs[:100]), write_corpus(tmp_path / "test", pairs[100:110])
+    alone = write_corpus(tmp_path / "alone", [*pairs[108:120], ("", "..."), (f" {pairs[100][0]}", "Neu.")])
+    changes = {"data.train": train, "data.test": test, "data.valid": "", "run.systems": "basic_bt"}
+    changes |= {"data.mono_source": f"{alone}.en", "data.mono_target": f"{alone}.de"}
+    notes = mgmo_nb.run(TINY_BT, tmp_path / "run", changes=changes, scale=0.01).about["notes"]
+    assert "Kept 90 of 90" in notes[0] and "Kept 10 of 14" in notes[1] and "3 for standing in a held-out" in notes[1]
+    data = PreparedData(next(tmp_path.glob("run/stages/data-*")))
+    kept = [data.tokenizer.decode(ids.tolist()) for (ids,) in islice(data.monolingual("de"), 11)]
+    assert kept == [*(german for _, german in pairs[110:120]), "Neu."]
+
+
+@pytest.mark.parametrize("content, message", [(None, "Cannot read"), ("", "has no text"), ("\n \n", "has no text")])
+def test_missing_or_empty_monolingual_text_is_refused(tmp_path, content, message):
+    if content is not None:
+        (tmp_path / "mono").write_text(content)
+    with pytest.raises(MgmoError, match=message):
+        mgmo_nb.run("toy-bt", tmp_path / "run", changes={"data.mono_target": tmp_path / "mono"})
+    assert not (tmp_path / "run").exists()
+
+
+def test_back_translation_without_monolingual_text_is_refused(tmp_path, own):
+    with pytest.raises(MgmoError, match="data.mono_source=FILE"):
+        mgmo_nb.run("toy-bt", tmp_path / "run", changes=own)
