@@ -50,6 +50,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                 'mgmo_nb.crt_bt.gumbel_softmax': ('crt_bt.html#gumbel_softmax', 'mgmo_nb/crt_bt.py'),
                                 'mgmo_nb.crt_bt.infer': ('crt_bt.html#infer', 'mgmo_nb/crt_bt.py'),
                                 'mgmo_nb.crt_bt.kl_divergence': ('crt_bt.html#kl_divergence', 'mgmo_nb/crt_bt.py'),
+                                'mgmo_nb.crt_bt.latent_limit': ('crt_bt.html#latent_limit', 'mgmo_nb/crt_bt.py'),
                                 'mgmo_nb.crt_bt.reconstruct': ('crt_bt.html#reconstruct', 'mgmo_nb/crt_bt.py'),
                                 'mgmo_nb.crt_bt.round_trip': ('crt_bt.html#round_trip', 'mgmo_nb/crt_bt.py'),
                                 'mgmo_nb.crt_bt.straight_through': ('crt_bt.html#straight_through', 'mgmo_nb/crt_bt.py'),

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['BT_SYSTEMS', 'straight_through', 'crt', 'gumbel_noise', 'gumbel_softmax', 'forcing_noise', 'BackTranslationSettings',
-           'Variant', 'variant', 'as_inferring', 'forbidden', 'kl_divergence', 'RoundTrip', 'Trio', 'reconstruct',
-           'infer', 'crt_zero', 'round_trip', 'LatentMemory', 'Pairs', 'Monolingual', 'BackTranslation']
+           'Variant', 'variant', 'as_inferring', 'forbidden', 'latent_limit', 'kl_divergence', 'RoundTrip', 'Trio',
+           'reconstruct', 'infer', 'crt_zero', 'round_trip', 'LatentMemory', 'Pairs', 'Monolingual', 'BackTranslation']
 
 # %% ../nbs/03_crt_bt.ipynb #78664ee8
 from collections.abc import Iterator, Sequence
@@ -59,7 +59,7 @@ def forcing_noise(logits: Tensor, ids: Tensor, epsilon: float = 1e-3) -> Tensor:
     lift = logits.amax(-1, keepdim=True) - logits.amin(-1, keepdim=True) + epsilon
     return torch.zeros_like(logits).scatter_(-1, ids[..., None], lift)
 
-# %% ../nbs/03_crt_bt.ipynb #5cde7e91
+# %% ../nbs/03_crt_bt.ipynb #27def68c
 class BackTranslationSettings(Settings):
     "Learning from monolingual text."
 
@@ -70,6 +70,9 @@ class BackTranslationSettings(Settings):
         default=0.5, ge=0, le=1, description="The sampled share of fresh latents rises from 0 to this."
     )
     encoder_only: bool = Field(default=True, description="Of the inferring model, only the encoder learns from them.")
+    stretch: float = Field(
+        default=2.0, ge=1, le=2, description="A latent is cut at this times its sentence's length + 2."
+    )
     tokens: int = Field(default=750, ge=1, description="Monolingual tokens in an update, for each language.")
 
 # %% ../nbs/03_crt_bt.ipynb #1075dccd
@@ -96,7 +99,7 @@ def variant(system: str, settings: BackTranslationSettings) -> Variant:
     "One of `BT_SYSTEMS`, under a recipe's settings."
     return Variant(**{**dict(settings), **BT_SYSTEMS[system]})
 
-# %% ../nbs/03_crt_bt.ipynb #f7f4e43f
+# %% ../nbs/03_crt_bt.ipynb #9bb72645
 @contextmanager
 def as_inferring(model: Teacher, encoder_only: bool) -> Iterator[None]:
     "Inside, `model` has no dropout, and what it computes sends a gradient to its encoder alone if `encoder_only`."
@@ -119,12 +122,17 @@ def forbidden(model: Teacher, position: int) -> Tensor:
     return ((ids >= FIRST_TOKEN) | ((ids == EOS) & (position > 0))).float().log()
 
 
+def latent_limit(model: Teacher, lengths: Tensor, stretch: float) -> Tensor:
+    "The longest latent for each sentence. One that runs on is nearly always a loop, and the whole batch waits for it."
+    return ((stretch * lengths).long() + 2).minimum(model.length_limit(lengths))
+
+
 def kl_divergence(logits: Tensor, prior_logits: Tensor) -> Tensor:
     "KL(q ‖ prior) for each row of two `[..., V]` tensors."
     log_q, log_prior = (x.log_softmax(-1, dtype=torch.float32) for x in (logits, prior_logits))
     return (logits.softmax(-1, dtype=torch.float32) * (log_q - log_prior)).sum(-1)
 
-# %% ../nbs/03_crt_bt.ipynb #091a63ac
+# %% ../nbs/03_crt_bt.ipynb #b0fbb4cd
 class RoundTrip(NamedTuple):
     "The terms of the loss, for `B` monolingual sentences."
 
@@ -152,7 +160,7 @@ def _dense_round_trip(
 ) -> RoundTrip:
     "`reused` `[B, T]` has a row of padding where a latent is to be inferred afresh; `sampled` `[B]` says how."
     inferring, reconstructing, prior = models
-    limit, going = inferring.length_limit((y != PAD).sum(1)), torch.ones_like(sampled)
+    limit, going = latent_limit(inferring, (y != PAD).sum(1), settings.stretch), torch.ones_like(sampled)
     given = F.pad(reused, (0, int(limit.max()) + 1))
     prefix, one_hots, all_logits, real = y[:, :0], [], [], []
     with as_inferring(inferring, settings.encoder_only):
@@ -182,12 +190,13 @@ def _dense_round_trip(
     vectors = torch.stack(one_hots[:-1], 1) @ reconstructing.embedding.weight  # z · E
     return RoundTrip(latents, reconstruct(reconstructing, latents, vectors, y, smoothing), kl)
 
-# %% ../nbs/03_crt_bt.ipynb #bb04d4f7
+# %% ../nbs/03_crt_bt.ipynb #9ff54909
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)  # a CPU compiles each new bfloat16 shape, and here every step has one
-def infer(model: Teacher, encoded: Encoded, sampled: Tensor, gumbel: bool = False) -> tuple[Tensor, Tensor | None]:
-    "`[B, T]` latents, greedy or `sampled`. With `gumbel` all are sampled, and their `[B, T, V]` noise is returned too."
-    limit, live = model.length_limit(encoded.lengths), torch.arange(len(sampled), device=sampled.device)
+def infer(model: Teacher, encoded: Encoded, sampled: Tensor, settings: Variant) -> tuple[Tensor, Tensor | None]:
+    "`[B, T]` latents, greedy or `sampled`. Under GST all are sampled, and their `[B, T, V]` noise is returned too."
+    limit, gumbel = latent_limit(model, encoded.lengths, settings.stretch), settings.estimator == "gumbel"
+    live = torch.arange(len(sampled), device=sampled.device)
     latents, last = live.new_full((len(live), int(limit.max())), PAD), torch.full_like(live, BOS)
     first, later, noises = forbidden(model, 0), forbidden(model, 1), []
     encoded = replace(encoded, memories=[memory.float() if memory.is_cpu else memory for memory in encoded.memories])
@@ -217,7 +226,7 @@ def crt_zero(probs: Tensor, embeddings: Tensor, lam: float) -> Tensor:
     expected = probs @ embeddings.detach()
     return lam * (expected - expected.detach())
 
-# %% ../nbs/03_crt_bt.ipynb #2ef4dcf9
+# %% ../nbs/03_crt_bt.ipynb #b2cf97f7
 def round_trip(
     models: Trio, y: Tensor, reused: Tensor, sampled: Tensor, settings: Variant, smoothing: float = 0.0
 ) -> RoundTrip:
@@ -227,7 +236,7 @@ def round_trip(
     with as_inferring(inferring, settings.encoder_only), torch.set_grad_enabled(learns and torch.is_grad_enabled()):
         encoded, (fresh,) = inferring.encode(y), torch.where(reused[:, 0] == PAD)
         if len(fresh):
-            new, noise = infer(inferring, encoded.select(fresh), sampled[fresh], settings.estimator == "gumbel")
+            new, noise = infer(inferring, encoded.select(fresh), sampled[fresh], settings)
             latents = F.pad(reused, (0, new.shape[1]))
             latents[fresh, : new.shape[1]] = new
         latents = latents[:, : int((latents != PAD).sum(1).max())]
@@ -272,7 +281,7 @@ class LatentMemory(nn.Module):
         places, inside = self._places(rows)
         self.ids[places[inside]] = F.pad(latents, (0, places.shape[1] - latents.shape[1]))[inside].int()
 
-# %% ../nbs/03_crt_bt.ipynb #f95bcf61
+# %% ../nbs/03_crt_bt.ipynb #a5a6af0a
 class Pairs(NamedTuple):
     "Real pairs, out of one language."
 
@@ -305,7 +314,7 @@ class BackTranslation(Objective):
     ) -> None:
         super().__init__()
         self.translators, self.priors = nn.ModuleList(translators), nn.ModuleList(priors).requires_grad_(False)
-        room = (translators[0].length_limit(torch.from_numpy(text.lengths[:, 0])) for text in texts)
+        room = (latent_limit(translators[0], torch.from_numpy(text.lengths[:, 0]), settings.stretch) for text in texts)
         self.memories = nn.ModuleList(map(LatentMemory, room))
         self.settings, self.label_smoothing = settings, label_smoothing
 

@@ -124,7 +124,7 @@ def test_fast_path_is_the_dense_form(models, estimator, encoder_only, reused):
 def test_gumbels_gradient_pass_uses_the_noise_that_chose_the_words(models, monkeypatch):
     settings = variant("e2e_gst", BackTranslationSettings(encoder_only=False))
     torch.manual_seed(0)
-    _, noise = infer(models.inferring, models.inferring.encode(Y), ~GREEDY, gumbel=True)
+    _, noise = infer(models.inferring, models.inferring.encode(Y), ~GREEDY, settings)
     torch.manual_seed(0)
     fast = round_trip(models, Y, NONE_REUSED, ~GREEDY, settings)
     steps = iter(F.pad(noise, (0, 0, 0, 1)).unbind(1))
@@ -133,15 +133,16 @@ def test_gumbels_gradient_pass_uses_the_noise_that_chose_the_words(models, monke
 
 
 def test_greedy_latents_are_the_translators_greedy_search(models):
-    latents, _ = infer(models.inferring, models.inferring.encode(Y), GREEDY)
+    latents, _ = infer(models.inferring, models.inferring.encode(Y), GREEDY, Variant())
     expected = models.inferring.generate(Y, Decoding(beam=1)).ids
-    assert [row[row != PAD].tolist() for row in latents] == [row[row != PAD].tolist() for row in expected]
+    for latent, translation, sentence in zip(latents, expected, SENTENCES, strict=True):
+        assert latent[latent != PAD].equal(translation[translation != PAD][: 2 * len(sentence) + 2])
 
 
-@pytest.mark.parametrize("gumbel", [False, True])
-def test_sampled_latents_follow_the_model(models, gumbel):
+@pytest.mark.parametrize("estimator", ["crt", "gumbel"])
+def test_sampled_latents_follow_the_model(models, estimator):
     model, many = models.inferring, Y[:1].expand(4000, -1)
-    latents, _ = infer(model, model.encode(many), torch.ones(4000, dtype=torch.bool), gumbel)
+    latents, _ = infer(model, model.encode(many), torch.ones(4000, dtype=torch.bool), Variant(estimator=estimator))
     first, second = model.logits(model(model.encode(Y[:1]), latents[:1, :1]))[0]
     torch.testing.assert_close(
         latents[:, 0].bincount(minlength=10)[FIRST_TOKEN:] / 4000, first[FIRST_TOKEN:].softmax(-1), atol=0.03, rtol=0
