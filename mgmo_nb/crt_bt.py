@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['BT_SYSTEMS', 'straight_through', 'crt', 'gumbel_noise', 'gumbel_softmax', 'forcing_noise', 'BackTranslationSettings',
            'Variant', 'variant', 'as_inferring', 'forbidden', 'latent_limit', 'kl_divergence', 'RoundTrip', 'Trio',
-           'reconstruct', 'infer', 'crt_zero', 'round_trip', 'LatentMemory', 'Pairs', 'Monolingual', 'BackTranslation']
+           'reconstruct', 'infer', 'crt_zero', 'round_trip', 'LatentMemory', 'BackTranslation']
 
-# %% ../nbs/03_crt_bt.ipynb #78664ee8
+# %% ../nbs/03_crt_bt.ipynb #0e9bf2a8
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,7 +23,7 @@ from .core.settings import Settings
 from .data import TokenStore
 from .mgmo import draw
 from .models.language_model import LanguageModel
-from .models.objective import Batch, Objective
+from .models.objective import Monolingual, Objective, Pairs
 from .models.teacher import NextToken, Teacher, next_token_loss
 from .models.transformer import Encoded
 from .text.tokenizer import BOS, EOS, FIRST_TOKEN, PAD
@@ -281,24 +281,7 @@ class LatentMemory(nn.Module):
         places, inside = self._places(rows)
         self.ids[places[inside]] = F.pad(latents, (0, places.shape[1] - latents.shape[1]))[inside].int()
 
-# %% ../nbs/03_crt_bt.ipynb #a5a6af0a
-class Pairs(NamedTuple):
-    "Real pairs, out of one language."
-
-    side: int
-    batch: Batch
-
-
-class Monolingual(NamedTuple):
-    "Sentences of one language."
-
-    side: int
-    sentences: Tensor  # [B, S]
-    rows: Tensor  # [B]: their places in the memory
-    tokens: int  # of this language in the whole update, ends included
-    progress: float  # through training, from 0 to 1
-
-
+# %% ../nbs/03_crt_bt.ipynb #f16105cb
 class BackTranslation(Objective):
     "Trains the `translators` out of each language. `priors` and `texts` have an entry for each language, or none."
 

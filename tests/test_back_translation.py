@@ -17,7 +17,6 @@ from mgmo_nb.crt_bt import (
     BT_SYSTEMS,
     BackTranslation,
     BackTranslationSettings,
-    Monolingual,
     Trio,
     Variant,
     _dense_round_trip,
@@ -36,7 +35,7 @@ from mgmo_nb.experiments.bt_steps import bt_updates
 from mgmo_nb.experiments.recipe import load_recipe
 from mgmo_nb.experiments.trainer import TrainingSettings
 from mgmo_nb.models.language_model import LanguageModel
-from mgmo_nb.models.objective import pad
+from mgmo_nb.models.objective import Monolingual, pad
 from mgmo_nb.models.teacher import Teacher
 from mgmo_nb.models.transformer import Decoding, ModelSettings
 from mgmo_nb.text.tokenizer import EOS, FIRST_TOKEN, PAD

@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['bench_crt']
 
-# %% ../../nbs/experiments/bt_benchmark.ipynb #a2691c98
+# %% ../../nbs/experiments/bt_benchmark.ipynb #de4b1ab5
 import time
 from itertools import islice
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -16,16 +15,14 @@ import torch
 from accelerate.utils import send_to_device
 
 from ..crt_bt import BackTranslation, _dense_round_trip, variant
-from ..data import PreparedData, TokenStore
-from .bt_steps import bt_updates, load_both_ways, load_prior
+from .bt_steps import Start, bt_updates
 from .hardware import choose_device, code_version, describe, tune_memory, uses_bf16
 from .pipeline import Request
 from .run_folder import claim
 from .stage import Workshop
 from .trainer import Stepper
-from ..models.teacher import Teacher
 
-# %% ../../nbs/experiments/bt_benchmark.ipynb #4b1adb37
+# %% ../../nbs/experiments/bt_benchmark.ipynb #8a0bf405
 class _Dense(BackTranslation):
     round_trip = staticmethod(_dense_round_trip)
 
@@ -48,13 +45,12 @@ def bench_crt(request: Request, updates: int = 20) -> pd.DataFrame:
     plan, device = request.plan(), choose_device(request.device)
     plan.check_monolingual()
     tune_memory()
+    recipe, needs = plan.recipe, [plan.data, plan.two_bases, *plan.priors.values()]
     with claim(request.run_dir) as stages:
         workshop = Workshop(stages, device)
-        workshop.build([plan.two_bases, *plan.priors.values()])
-    recipe, data = plan.recipe, PreparedData(workshop.path(plan.data))
-    models = [cast(Teacher, translator.model) for translator in load_both_ways(workshop.path(plan.two_bases), data)]
-    priors = [load_prior(workshop.path(stage), models[0]) for stage in plan.priors.values()]
-    texts, steps = [data.monolingual(language) for language in (data.source, data.target)], {}
+        workshop.build(needs)
+    start = Start.load(*map(workshop.path, needs))
+    models, priors, texts, steps = start.models, start.priors, start.texts, {}
     for model in models:
         model.set_dropout(recipe.finetune.dropout)
     for form in _FORMS:
@@ -62,7 +58,7 @@ def bench_crt(request: Request, updates: int = 20) -> pd.DataFrame:
         objective = kind(models, priors, texts, variant(system, recipe.bt), recipe.teacher.label_smoothing)
         steps[form] = Stepper(objective.train(), recipe.finetune, device, recipe.run.precision)
 
-    stream = bt_updates(TokenStore(data.folder), texts, recipe.bt, recipe.finetune, 0, recipe.finetune.updates // 2)
+    stream = bt_updates(start.pairs, texts, recipe.bt, recipe.finetune, 0, recipe.finetune.updates // 2)
     times = pd.DataFrame(0.0, index=range(_WARM_UP + updates), columns=_FORMS)
     for n, parts in enumerate(islice(stream, len(times))):
         with torch.no_grad():

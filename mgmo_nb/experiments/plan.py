@@ -24,7 +24,7 @@ from .steps import Conditions, distill, finetune, prepare, pretrain
 from .trainer import TrainingSettings
 from ..mgmo import MgmoSettings
 
-# %% ../../nbs/experiments/plan.ipynb #1c890b1a
+# %% ../../nbs/experiments/plan.ipynb #92974300
 @dataclass(frozen=True)
 class Trained:
     "One model that a run scores."
@@ -133,6 +133,9 @@ class Plan:
             self.check_monolingual()
             name = next(name for name in variants if variants[name] == bt)
             inputs |= {"bt": bt, **(self.priors if bt.alpha else {})}
+        else:  # the control gets pairs in place of the monolingual tokens, and the dropout that suits pairs alone
+            tokens = self.recipe.finetune.tokens + self.recipe.bt.tokens
+            inputs["training"] = self.recipe.finetune.but(tokens=tokens, dropout=self.recipe.teacher.dropout)
         stages = {seed: self._both_ways(f"{name}.seed{seed}", seed, **inputs) for seed in self._seeds(system)}
         return [model for seed, stage in stages.items() for model in self.two_way(system, seed, stage)]
 

@@ -16,17 +16,19 @@ from IPython.core.getipython import get_ipython
 
 from .tokens import Html
 
-# %% ../../nbs/report/widgets.ipynb #cf7e9f2c
+# %% ../../nbs/report/widgets.ipynb #2672609f
+def _label(value: float | str) -> str:
+    return value if isinstance(value, str) else "∞" if value == math.inf else f"{value:g}"
+
+
 class Explorer(ipywidgets.VBox):
     "Shows `draw(**values)`, with a slider for each `name=(label, options, first value)`."
 
-    def __init__(self, draw: Callable[..., Html], **controls: tuple[str, Sequence[float], float]) -> None:
+    def __init__(self, draw: Callable[..., Html], **controls: tuple[str, Sequence[float | str], float | str]) -> None:
         self._draw, self._first = draw, {name: first for name, (_, _, first) in controls.items()}
         self.view = ipywidgets.HTML()
         self.sliders = {
-            name: ipywidgets.SelectionSlider(
-                description=label, options=[("∞" if x == math.inf else f"{x:g}", x) for x in options], value=first
-            )
+            name: ipywidgets.SelectionSlider(description=label, options=[(_label(x), x) for x in options], value=first)
             for name, (label, options, first) in controls.items()
         }
         for slider in self.sliders.values():
@@ -47,7 +49,7 @@ class Explorer(ipywidgets.VBox):
             self.sliders[name].value = first
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        values = ", ".join(f"{slider.description} = {slider.value:g}" for slider in self.sliders.values())
+        values = ", ".join(f"{slider.description} = {_label(slider.value)}" for slider in self.sliders.values())
         still = f"<p><i>{escape(values)}. Run this cell in JupyterLab for the sliders.</i></p>{self.view.value}"
         live = super()._repr_mimebundle_(**options) if hasattr(get_ipython(), "kernel") else {}
         return {**live, "text/plain": f"Explorer({values})", "text/html": still}

@@ -1,0 +1,34 @@
+"""The docs lead somewhere, and the README's figures are the records'."""
+
+import json
+import re
+
+import pytest
+from conftest import ROOT
+
+from mgmo_nb.report.results import Results
+
+NOTEBOOKS = sorted(path for path in ROOT.glob("nbs/**/*.ipynb") if ".ipynb_checkpoints" not in path.parts)
+
+
+def cells(notebook, kind):
+    return [cell for cell in json.loads(notebook.read_text())["cells"] if cell["cell_type"] == kind]
+
+
+def test_no_link_is_broken():
+    pages = [(path, "".join(cell["source"])) for path in NOTEBOOKS for cell in cells(path, "markdown")]
+    pages.append((ROOT / "README.md", (ROOT / "README.md").read_text()))
+    links = [(path, link) for path, text in pages for link in re.findall(r"\]\((?!http)([\w./-]+)\)", text)]
+    assert links and not [(path.name, link) for path, link in links if not (path.parent / link).exists()]
+
+
+@pytest.mark.parametrize("chapter", [path for path in NOTEBOOKS if path.name[0].isdigit()], ids=lambda path: path.name)
+def test_a_chapter_is_stored_with_its_figures(chapter):
+    assert any("image/png" in out.get("data", {}) for cell in cells(chapter, "code") for out in cell["outputs"])
+
+
+def test_the_readmes_table_is_the_record():
+    scores = Results(ROOT / "results/multi30k").scores.query("split == 'test'")
+    rows = re.findall(r"^\| `(\w+)`.*\| ([\d.]+) \| ([\d.]+) \|$", (ROOT / "README.md").read_text(), re.MULTILINE)
+    means = scores.groupby(["system", "decoding"], sort=False).bleu.mean()
+    assert rows[:5] == [(system, *(f"{bleu:.1f}" for bleu in means[system])) for system in scores.system.unique()]
