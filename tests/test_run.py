@@ -115,6 +115,14 @@ def test_a_record_has_numbers_only(folder, finished, own, tmp_path):
     assert {path.suffix for path in files} == {".csv", ".ini", ".json"}
     assert not any("The " + word in path.read_text() for path in files for word in ("man", "woman", "child", "girl"))
     assert "--overwrite" in mgmo(*arguments, ok=False)
+    assert "gamma = 8.0, not gamma = 2.0" in mgmo(*arguments, "--add", "--set", "mgmo.gamma=2", ok=False)
+
+    mgmo(*arguments, "--add", "--set", "run.systems=cmlm,mgmo", "--set", "run.seeds=2")
+    record = Results(tmp_path / "record")
+    assert record.scores[:20].equals(finished.scores) and set(record.scores[20:].seed) == {2} and len(record.scores) == 24
+    means = record.scores.query("split == 'test' & decoding == 'plain'").groupby("system").bleu.mean()
+    assert record.gain("mgmo", "cmlm", "plain").mean == pytest.approx(means["mgmo"] - means["cmlm"], abs=1e-3)
+    assert load_recipe(record.folder / "recipe.ini").run.seeds == (1, 2)
 
 
 def test_the_benchmark_measures_both_forms(folder, own, tmp_path):

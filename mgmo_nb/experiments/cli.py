@@ -54,7 +54,7 @@ def _top(
 ) -> None:
     "Train, use and score translators: in one pass with MgMO, or from monolingual text with CRT."
 
-# %% ../../nbs/experiments/cli.ipynb #f214c268
+# %% ../../nbs/experiments/cli.ipynb #23564131
 @app.command("run")
 def _run(
     recipe: _Recipe = None,
@@ -68,21 +68,23 @@ def _run(
         Path | None, Option(help="Also copy the tables, without text or weights, to this folder.")
     ] = None,
     overwrite: _Overwrite = False,
+    add: Annotated[bool, Option("--add", help="Add these systems and seeds to an earlier record.")] = False,
 ) -> None:
     "Train a recipe's systems, score them, and write a report. Run it again to resume."
-    from mgmo_nb.experiments.pipeline import run
-    from mgmo_nb.experiments.record import check_record, write_record
+    from mgmo_nb.experiments.pipeline import Request, run
+    from mgmo_nb.experiments.recipe import load_recipe
+    from mgmo_nb.experiments.record import Mode, check_record, write_record
 
+    mode: Mode = "add" if add else "overwrite" if overwrite else "new"
     if record:
-        check_record(record, overwrite)
+        check_record(record, load_recipe(Request.of(recipe).recipe, changes or (), scale), mode)
     results = run(recipe, run_dir, data_dir, changes or (), scale, device, jobs)
     corpus = "synthetic test set" if results.about["synthetic"] else "test set"
     print(f"\n{results.about['recipe']}, {results.directions}, on the {corpus}")
     print(results.summary().to_string(index=False))
     print(f"BLEU: {results.scores.signature.iloc[0]}\nReport: {results.folder / 'report.html'}")
     if record:
-        check_record(record, overwrite)  # it may be the run folder, which did not exist before
-        write_record(results, record)
+        write_record(results, record, mode)
 
 
 @app.command("sweep")

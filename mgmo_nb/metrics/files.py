@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['score_files', 'format_scores']
 
-# %% ../../nbs/metrics/files.ipynb #bb32435b
+# %% ../../nbs/metrics/files.ipynb #fa7ddcad
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..core.messages import MgmoError
+from ..core.messages import MgmoError, warn
 from .scores import Scorer
 from ..text.lines import read_lines
 
-# %% ../../nbs/metrics/files.ipynb #011bbc70
+# %% ../../nbs/metrics/files.ipynb #9f8a086b
 def score_files(
     hypotheses: Sequence[Path], reference: Path, lowercase: bool, fold_romanian: bool, encoding: str
 ) -> list[dict[str, Any]]:
@@ -26,6 +27,9 @@ def score_files(
     for path, lines in zip(hypotheses, systems, strict=True):
         if len(lines) != len(references):
             raise MgmoError(f"{path} has {len(lines)} lines but {reference} has {len(references)}. They must match.")
+    for path, lines in zip([reference, *hypotheses], [references, *systems], strict=True):
+        if not fold_romanian and not all(unicodedata.is_normalized("NFC", line) for line in lines):
+            warn(f"{path} spells some accents as separate characters (it is not NFC). It is scored as it is written.")
     scorer = Scorer(references, lowercase, fold_romanian)
     rows: list[dict[str, Any]] = []
     for path, lines in zip(hypotheses, systems, strict=True):

@@ -16,7 +16,7 @@ import matplotlib
 import seaborn as sns
 from matplotlib.figure import Figure
 
-# %% ../../nbs/report/theme.ipynb #7b8aba7f
+# %% ../../nbs/report/theme.ipynb #74ce11ee
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = sns.color_palette("colorblind").as_hex()
 _SYSTEMS = {"teacher": GREY, "cmlm": ORANGE, "xe_control": PURPLE, "mo": GREEN, "mgmo": BLUE}
 _SYSTEMS |= {"bilingual": GREY, "basic_bt": ORANGE, "bt_as": PURPLE, "bt_as_kl": GREEN, "e2e_crt": BLUE}
@@ -47,11 +47,6 @@ class Plot(Figure):
         with themed():
             super().savefig(*args, **kwargs)
 
-    def png(self) -> bytes:
+    def _repr_png_(self) -> bytes:
         self.savefig(png := io.BytesIO(), format="png", dpi=110)
         return png.getvalue()
-
-    def _ipython_display_(self) -> None:
-        from IPython.display import Image, display
-
-        display(Image(self.png()))
