@@ -166,7 +166,9 @@ def test_which_parameters_each_term_reaches(models, lam, encoder_only, bf16):
 def test_lambda_scales_only_what_reconstruction_sends_to_the_inferring_model(models):
     one, half = (round_trip(models, Y, NONE_REUSED, GREEDY, Variant(lam=lam)) for lam in (1, 0.5))
     torch.testing.assert_close(gradients(half.kl, models), gradients(one.kl, models))
-    expected = {n: g / (2 if n.startswith("inferring") else 1) for n, g in gradients(one.reconstruction, models).items()}
+    expected = {
+        n: g / (2 if n.startswith("inferring") else 1) for n, g in gradients(one.reconstruction, models).items()
+    }
     torch.testing.assert_close(gradients(half.reconstruction, models), expected)
 
 

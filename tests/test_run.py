@@ -119,7 +119,9 @@ def test_a_record_has_numbers_only(folder, finished, own, tmp_path):
 
     mgmo(*arguments, "--add", "--set", "run.systems=cmlm,mgmo", "--set", "run.seeds=2")
     record = Results(tmp_path / "record")
-    assert record.scores[:20].equals(finished.scores) and set(record.scores[20:].seed) == {2} and len(record.scores) == 24
+    assert (
+        record.scores[:20].equals(finished.scores) and set(record.scores[20:].seed) == {2} and len(record.scores) == 24
+    )
     means = record.scores.query("split == 'test' & decoding == 'plain'").groupby("system").bleu.mean()
     assert record.gain("mgmo", "cmlm", "plain").mean == pytest.approx(means["mgmo"] - means["cmlm"], abs=1e-3)
     assert load_recipe(record.folder / "recipe.ini").run.seeds == (1, 2)

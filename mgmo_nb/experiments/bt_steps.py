@@ -19,7 +19,7 @@ import torch
 
 from ..core.files import write_bytes
 from ..core.messages import say
-from ..crt_bt import BackTranslation, BackTranslationSettings, Monolingual, Pairs, Variant
+from ..crt_bt import BackTranslation, BackTranslationSettings, Variant
 from ..data import PreparedData, TokenStore, batches, shuffled_groups
 from .model_folder import About
 from .stage import Job
