@@ -1,6 +1,7 @@
 """The estimators, the round trip, and whole runs with monolingual text."""
 
 import shutil
+from collections import Counter
 from itertools import islice
 
 import pandas as pd
@@ -221,9 +222,12 @@ def test_multi30k_bt_gives_no_monolingual_sentence_a_translation(data_dir):
     full, corpus = (open_corpus(load_recipe(name).data, data_dir) for name in ("multi30k", "multi30k-bt"))
     pairs, german, english = list(corpus.train()), corpus.monolingual["de"](), corpus.monolingual["en"]()
     assert (len(pairs), len(german), len(english)) == (5000, 12_000, 12_000)
-    to_english = dict(full.train())
-    overlap = {to_english[sentence] for sentence in german} & {*english, *(target for _, target in pairs)}
-    assert len(overlap) < 5  # the corpus itself repeats a few captions
+    known_de, known_en = {*german, *(de for de, _ in pairs)}, {*english, *(en for _, en in pairs)}
+    de_times, en_times = map(Counter, zip(*full.train(), strict=True))
+    once = [(de, en) for de, en in full.train() if de_times[de] == en_times[en] == 1]  # a few captions are repeated
+    assert len(once) > 28_800
+    assert {(de, en) for de, en in once if de in known_de and en in known_en} == set(pairs) & set(once)
+    assert all(de in known_de or en in known_en for de, en in once)
 
 
 @pytest.fixture(scope="module")

@@ -33,6 +33,11 @@ class Gain(NamedTuple):
     def __str__(self) -> str:
         return f"{self.mean:+.2f} ({self.low:+.2f} to {self.high:+.2f})"
 
+    @property
+    def verdict(self) -> str:
+        "On the claim that there is a gain: the whole interval must lie on one side of zero."
+        return "holds" if self.low > 0 else "contradicted" if self.high < 0 else "not shown"
+
 
 def gain(ours: np.ndarray, theirs: np.ndarray, rounds: int = 2000) -> Gain:
     "Of the mean BLEU of two systems, each given as `[seeds, directions, sentences, 10]` counts."

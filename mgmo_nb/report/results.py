@@ -95,6 +95,12 @@ class Results:
         ]
         return pd.DataFrame(rows, columns=["system", "baseline", "decoding", "BLEU gain (95 % interval)"])
 
+    def origin(self) -> str:
+        "The commands that made these results, their commits and dates, and the hardware."
+        pieces = [self.about, *self.about.get("added", [])]
+        lines = [f"{piece['command']}  # commit {piece['code']}, {piece['date']}" for piece in pieces]
+        return "\n".join([*lines, *(f"# {hardware}" for hardware in self.table("stages").hardware.unique())])
+
     def costs(self) -> pd.DataFrame:
         "The time of each stage that trained a system, and the weights that it kept."
         stages = self.table("stages").dropna(subset="system")
