@@ -33,7 +33,9 @@ from mgmo_nb.crt_bt import (
 from mgmo_nb.data import PreparedData, TokenStore, open_corpus
 from mgmo_nb.experiments import checkpoints
 from mgmo_nb.experiments.bt_steps import bt_updates
+from mgmo_nb.experiments.pipeline import Request
 from mgmo_nb.experiments.recipe import load_recipe
+from mgmo_nb.experiments.sweep import sweep
 from mgmo_nb.experiments.trainer import TrainingSettings
 from mgmo_nb.models.language_model import LanguageModel
 from mgmo_nb.models.objective import Monolingual, pad
@@ -278,6 +280,11 @@ def test_lambda_zero_is_the_control_and_is_not_trained_again(folder):
     mgmo("sweep", TINY_BT, "--run-dir", folder, "--scale", 0.05, "--set", "run.systems=e2e_crt", "--vary", "bt.lam=0")
     assert set(pd.read_csv(folder / "sweep.csv").stage.str[:8]) == {"bt_as_kl"}
     assert {path.name[:6] for path in set(folder.glob("stages/*")) - before} == {"valid."}
+
+
+def test_a_model_trained_from_scratch_is_its_own_base_in_a_sweep(folder):
+    rows = sweep(Request.of(TINY_BT, folder, changes=["run.systems=base,bilingual"], scale=0.05), ["decoding.beam=2"])
+    assert set(rows.base) == set(rows.stage[rows.system == "base"]) and rows.stage.nunique() == 2
 
 
 def test_the_benchmark_times_every_form(folder, tmp_path):

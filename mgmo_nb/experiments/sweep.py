@@ -18,7 +18,7 @@ from .pipeline import Request
 from .plan import Plan
 from .recipe import load_recipe, parse_changes, spell
 from .run_folder import claim
-from .stage import Workshop
+from .stage import Stage, Workshop
 from .tables import Tables
 
 # %% ../../nbs/experiments/sweep.ipynb #28aa5b7a
@@ -43,7 +43,7 @@ def _rows(plan: Plan, workshop: Workshop) -> pd.DataFrame:
             "direction": model.direction,
             "seed": model.seed,
             "stage": model.stage.key,
-            "base": model.stage.inputs.get("base", model.stage).key,
+            "base": (base if isinstance(base := model.stage.inputs.get("base"), Stage) else model.stage).key,
             **{key: workshop.record(model.stage)[key] for key in ("updates", "update_seconds", "hardware", "code")},
         }
         for model in plan.models()
