@@ -5,8 +5,9 @@ READY := .venv/.ready
 
 .PHONY: run lab test test-slow lint export outputs
 
+# The default recipe's models are too small to gain from a second thread, so two of its stages run side by side.
 run: $(READY)
-	$(BIN)/mgmo run $(RECIPE) $(ARGS)
+	$(BIN)/mgmo run $(or $(RECIPE),--jobs 2) $(ARGS)
 
 lab: $(READY)
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/nbs/index.ipynb $(ARGS)
