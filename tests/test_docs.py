@@ -2,6 +2,7 @@
 
 import json
 import re
+import tempfile
 
 import pytest
 from conftest import ROOT
@@ -32,3 +33,9 @@ def test_the_readmes_table_is_the_record():
     rows = re.findall(r"^\| `(\w+)`.*\| ([\d.]+) \| ([\d.]+) \|$", (ROOT / "README.md").read_text(), re.MULTILINE)
     means = scores.groupby(["system", "decoding"], sort=False).bleu.mean()
     assert rows[:5] == [(system, *(f"{bleu:.1f}" for bleu in means[system])) for system in scores.system.unique()]
+
+
+def test_no_stored_output_names_a_folder_of_the_machine_that_ran_it():
+    outputs = {path: json.dumps([cell["outputs"] for cell in cells(path, "code")]) for path in NOTEBOOKS}
+    folders = [f"{folder}/" for folder in (ROOT, tempfile.gettempdir())]
+    assert not [path for path, text in outputs.items() if any(folder in text for folder in folders)]
