@@ -33,9 +33,7 @@ from mgmo_nb.crt_bt import (
 from mgmo_nb.data import PreparedData, TokenStore, open_corpus
 from mgmo_nb.experiments import checkpoints
 from mgmo_nb.experiments.bt_steps import bt_updates
-from mgmo_nb.experiments.pipeline import Request
 from mgmo_nb.experiments.recipe import load_recipe
-from mgmo_nb.experiments.sweep import sweep
 from mgmo_nb.experiments.trainer import TrainingSettings
 from mgmo_nb.models.language_model import LanguageModel
 from mgmo_nb.models.objective import Monolingual, pad
@@ -283,7 +281,10 @@ def test_lambda_zero_is_the_control_and_is_not_trained_again(folder):
 
 
 def test_a_model_trained_from_scratch_is_its_own_base_in_a_sweep(folder):
-    rows = sweep(Request.of(TINY_BT, folder, changes=["run.systems=base,bilingual"], scale=0.05), ["decoding.beam=2"])
+    options = ["--run-dir", folder, "--set", "run.systems=base,bilingual", "--scale", 0.05]
+    printed = mgmo("sweep", TINY_BT, *options, "--vary", "decoding.beam=2")
+    rows = pd.read_csv(folder / "sweep.csv").query("setting == 'decoding.beam'")
+    assert "en-de" in printed and "de-en" in printed
     assert set(rows.base) == set(rows.stage[rows.system == "base"]) and rows.stage.nunique() == 2
 
 

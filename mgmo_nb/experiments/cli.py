@@ -104,7 +104,8 @@ def _sweep(
 
     request = Request.of(recipe, run_dir, data_dir, changes or (), scale, device, jobs)
     rows = sweep(request, vary)
-    print(rows[["setting", "value", "system", "seed", "decoding", "bleu", "chrf"]].round(2).to_string(index=False))
+    shown = ["setting", "value", "system", "direction", "seed", "decoding", "bleu", "chrf"]
+    print(rows[shown].round(2).to_string(index=False))
     print(f"Table: {request.run_dir / 'sweep.csv'}")
 
 # %% ../../nbs/experiments/cli.ipynb #77697e17
