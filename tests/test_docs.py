@@ -28,11 +28,17 @@ def test_a_chapter_is_stored_with_its_figures(chapter):
     assert any("image/png" in out.get("data", {}) for cell in cells(chapter, "code") for out in cell["outputs"])
 
 
-def test_the_readmes_table_is_the_record():
-    scores = Results(ROOT / "results/multi30k").scores.query("split == 'test'")
-    rows = re.findall(r"^\| `(\w+)`.*\| ([\d.]+) \| ([\d.]+) \|$", (ROOT / "README.md").read_text(), re.MULTILINE)
-    means = scores.groupby(["system", "decoding"], sort=False).bleu.mean()
-    assert rows[:5] == [(system, *(f"{bleu:.1f}" for bleu in means[system])) for system in scores.system.unique()]
+def test_the_readmes_tables_are_the_records():
+    one_pass = Results(ROOT / "results/multi30k").scores.query("split == 'test'")
+    two_way = Results(ROOT / "results/multi30k-bt").scores.query("split == 'test' and decoding == 'beam'")
+    two_way = two_way[two_way.system.isin(["bilingual", "basic_bt", "e2e_crt"])]
+    expected = [
+        (system, *(f"{bleu:.1f}" for bleu in rows.groupby(column, sort=False).bleu.mean()))
+        for scores, column in [(one_pass, "decoding"), (two_way, "direction")]
+        for system, rows in scores.groupby("system", sort=False)
+    ]
+    readme = (ROOT / "README.md").read_text()
+    assert re.findall(r"^\| `(\w+)`.*\| ([\d.]+) \| ([\d.]+) \|$", readme, re.MULTILINE) == expected
 
 
 def test_no_stored_output_names_a_folder_of_the_machine_that_ran_it():
