@@ -13,7 +13,7 @@ from mgmo_nb.text.grammar import toy_corpus
 ROOT = Path(__file__).parent.parent
 TINY, TINY_BT = Path(__file__).with_name("tiny.ini"), Path(__file__).with_name("tiny-bt.ini")
 MGMO = [str(Path(sys.executable).with_name("mgmo"))]
-DATA_DIR = os.environ.pop("MGMO_DATA_DIR", "")
+DATA_DIR = os.environ.get("MGMO_DATA_DIR", "")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -35,6 +35,12 @@ def write_corpus(prefix, pairs):
     for language, lines in zip(["en", "de"], zip(*pairs, strict=True), strict=True):
         Path(f"{prefix}.{language}").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     return prefix
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_default_data_dir():
+    """Only tests that ask for `data_dir` see it. At import this would hide it from pytest's workers too."""
+    os.environ.pop("MGMO_DATA_DIR", None)
 
 
 @pytest.fixture(scope="session")
