@@ -140,5 +140,5 @@ def run(
         with publishing(folder, about) as fresh:
             _write_results(fresh, Tables(plan, workshop))
             about["seconds"] = round(time.perf_counter() - started, 1)
-            write_report(Results(fresh, about))
+            write_report(Results(fresh, about, home=folder))
     return Results(folder)

@@ -89,14 +89,22 @@ class Plan:
         "A model trained from scratch, as a system."
         return [Trained(stage.name, self.direction, self.recipe.run.base_seed, stage)]
 
-    def tuned(self, system: str, training: TrainingSettings, mgmo: MgmoSettings | None = None) -> list[Trained]:
-        "The CMLM, fine-tuned with each seed."
+    def tuned(
+        self, system: str, training: TrainingSettings, mgmo: MgmoSettings | None = None, name: str = ""
+    ) -> list[Trained]:
+        "The CMLM, fine-tuned with each seed, in stages that have the system's name or `name`."
         inputs = {"base": self.cmlm, "data": self.data, "pairs": self.pairs, "training": training, "mgmo": mgmo}
         stages = {
-            seed: Stage(f"{system}.seed{seed}", finetune, {**inputs, "conditions": self._conditions(seed)})
+            seed: Stage(f"{name or system}.seed{seed}", finetune, {**inputs, "conditions": self._conditions(seed)})
             for seed in self._seeds(system)
         }
         return [Trained(system, self.direction, seed, stage) for seed, stage in stages.items()]
+
+    def rewarded(self, system: str, mgmo: MgmoSettings) -> list[Trained]:
+        "`tuned` with rewards. γ = ∞ and N&C hide nothing, so they come to `mo`, and share its stages."
+        is_mo = mgmo.gamma == math.inf or mgmo.strategy == "N&C"
+        mgmo = mgmo.but(gamma=math.inf, strategy="N&P") if is_mo else mgmo
+        return self.tuned(system, self.recipe.finetune, mgmo, name="mo" if is_mo else system)
 
     def _both_ways(self, name: str, seed: int, **inputs: Any) -> Stage:
         shared = {"data": self.data, "label_smoothing": self.recipe.teacher.label_smoothing}
@@ -148,17 +156,16 @@ class Plan:
 
     def evaluation(self, model: Trained, split: str) -> Stage:
         inputs = {"model": model.stage, "data": self.data, "direction": model.direction, "split": split}
-        return Stage(f"{split}.{model.name}", evaluate, {**inputs, "decoding": self.recipe.decoding})
+        name = f"{split}.{model.stage.name.partition('.')[0]}.{model.direction}.seed{model.seed}"
+        return Stage(name, evaluate, {**inputs, "decoding": self.recipe.decoding})
 
 
 _SYSTEMS: dict[str, Callable[[Plan, str], list[Trained]]] = {
     "teacher": lambda plan, name: plan.base(plan.teacher),
     "cmlm": lambda plan, name: plan.base(plan.cmlm),
     "xe_control": lambda plan, name: plan.tuned(name, plan.recipe.xe_control),
-    "mo": lambda plan, name: plan.tuned(
-        name, plan.recipe.finetune, plan.recipe.mgmo.but(gamma=math.inf, strategy="N&P")
-    ),
-    "mgmo": lambda plan, name: plan.tuned(name, plan.recipe.finetune, plan.recipe.mgmo),
+    "mo": lambda plan, name: plan.rewarded(name, plan.recipe.mgmo.but(gamma=math.inf)),
+    "mgmo": lambda plan, name: plan.rewarded(name, plan.recipe.mgmo),
     "base": lambda plan, name: plan.two_way(name, plan.recipe.run.base_seed, plan.two_bases),
     **dict.fromkeys(["bilingual", *BT_SYSTEMS], Plan.back_translated),
 }

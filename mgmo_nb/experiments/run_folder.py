@@ -19,7 +19,7 @@ from ..core.messages import MgmoError, say
 
 # %% ../../nbs/experiments/run_folder.ipynb #51d74028
 _FORMAT = 1
-_OURS = "*.csv test.* valid.* recipe.ini report.html run.json models hypotheses sentences".split()
+_OURS = "*.csv test.* valid.* recipe.ini report.html run.json models hypotheses sentences figures".split()
 
 
 @contextmanager
@@ -69,7 +69,9 @@ def publishing(folder: Path, about: dict[str, object]) -> Iterator[Path]:
         write_json(fresh / "run.json", {"format": _FORMAT, **about, "files": files})
         new = [*_results_in(fresh), "run.json"]
         if old := [
-            name for name in dict.fromkeys(["run.json", *_results_in(folder), *new]) if (folder / name).exists()
+            name
+            for name in dict.fromkeys(["run.json", *_results_in(folder), *new, "figures"])
+            if (folder / name).exists()
         ]:
             shelf = next(path for n in count(1) if not (path := folder / "earlier" / str(n)).exists())
             shelf.mkdir(parents=True)

@@ -98,7 +98,8 @@ class Workshop:
         while waiting and (jobs == 1 or not waiting[0].needs):  # first stages read the user's text, in this process
             _make(*self._call(waiting.pop(0)))
         calls = {stage.key: self._call(stage) for stage in waiting}
-        run_side_by_side(_make, calls, {stage.key: {need.key for need in stage.needs} for stage in waiting}, jobs)
+        needs = {stage.key: {need.key for need in stage.needs} for stage in waiting}
+        run_side_by_side(_make, calls, needs, jobs, share_gpus=self.device == torch.device("cuda"))
 
     def _call(self, stage: Stage) -> tuple[Any, ...]:
         inputs = {name: self.path(value) if isinstance(value, Stage) else value for name, value in stage.inputs.items()}

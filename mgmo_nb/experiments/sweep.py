@@ -5,24 +5,37 @@
 # %% auto #0
 __all__ = ['sweep']
 
-# %% ../../nbs/experiments/sweep.ipynb #132cc28b
+# %% ../../nbs/experiments/sweep.ipynb #b8715923
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import pandas as pd
 
-from ..core.files import write_table
+from ..core.files import read_table
 from ..core.messages import MgmoError
+from ..crt_bt import BT_SYSTEMS
 from .hardware import choose_device
 from .pipeline import Request
-from .plan import Plan
+from .plan import Plan, Trained
 from .recipe import load_recipe, parse_changes, spell
+from .record import add_sweep
 from .run_folder import claim
 from .stage import Stage, Workshop
 from .tables import Tables
+from ..metrics.intervals import COUNTS, in_blocks
+from ..report.sweeps import STUDIES
 
-# %% ../../nbs/experiments/sweep.ipynb #28aa5b7a
-def _points(request: Request, vary: Sequence[str]) -> list[tuple[str, str, Plan]]:
+# %% ../../nbs/experiments/sweep.ipynb #50d5a8c6
+class _Point(NamedTuple):
+    setting: str
+    value: str
+    plan: Plan
+    command: str
+
+
+def _points(request: Request, vary: Sequence[str]) -> list[_Point]:
     plan, points = request.plan(), []
     for text in vary:
         ((setting, values),) = parse_changes([text]).items()
@@ -31,41 +44,86 @@ def _points(request: Request, vary: Sequence[str]) -> list[tuple[str, str, Plan]
             recipe = load_recipe(changed.recipe, changed.changes, changed.scale)
             point = Plan(recipe, plan.corpus) if recipe.data == plan.recipe.data else changed.plan()
             section, _, name = setting.partition(".")
-            points.append((setting, spell(getattr(getattr(recipe, section), name)), point))
+            command = request.command("sweep", ["--vary", f"{setting}={value}"])
+            points.append(_Point(setting, spell(getattr(getattr(recipe, section), name)), point, command))
     return points
 
 
-def _rows(plan: Plan, workshop: Workshop) -> pd.DataFrame:
-    "The point's validation scores, each with its stage, the stage of its base model, and its cost."
-    facts = pd.DataFrame(
-        {
-            "system": model.system,
-            "direction": model.direction,
-            "seed": model.seed,
-            "stage": model.stage.key,
-            "base": (base if isinstance(base := model.stage.inputs.get("base"), Stage) else model.stage).key,
-            **{key: workshop.record(model.stage)[key] for key in ("updates", "update_seconds", "hardware", "code")},
-        }
-        for model in plan.models()
-    )
-    scores = Tables(plan, workshop).scores(["valid"])
-    return scores.drop(columns=scores.filter(like="signature").columns).merge(facts)
+def _papers_points(request: Request) -> list[_Point]:
+    two_way = bool({"base", "bilingual", *BT_SYSTEMS} & set(request.plan().recipe.run.systems))
+    studies = {setting: study for setting, study in STUDIES.items() if setting.startswith("bt.") == two_way}
+    return [
+        point
+        for setting, study in studies.items()
+        for point in _points(
+            replace(request, changes={**request.changes, "run.systems": study.systems}), [f"{setting}={study.values}"]
+        )
+    ]
 
-# %% ../../nbs/experiments/sweep.ipynb #134380a6
-def sweep(request: Request, vary: Sequence[str]) -> pd.DataFrame:
-    "Score each value of each `SECTION.KEY=A,B,…` in `vary`. The rows are returned, and added to the run's `sweep.csv`."
-    if not vary:
-        raise MgmoError("Nothing to vary. Add --vary SECTION.KEY=A,B, such as mgmo.gamma=2,8,inf.")
-    device, points = choose_device(request.device), _points(request, vary)
+# %% ../../nbs/experiments/sweep.ipynb #c36c79f3
+def _hash(content: str | bytes) -> str:
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:12]
+
+
+def _base(model: Trained) -> Stage:
+    return base if isinstance(base := model.stage.inputs.get("base"), Stage) else model.stage
+
+
+def _context(point: _Point) -> str:
+    "What the points of one sweep have in common."
+    free = {point.setting, "run.systems", "run.seeds", "run.one_seed"}
+    fixed = [
+        f"{section}.{key}={value}"
+        for section, settings in vars(point.plan.recipe).items()
+        for key, value in settings.model_dump(exclude_defaults=True).items()
+        if f"{section}.{key}" not in free and (section != "data" or point.setting.startswith("data."))
+    ]
+    return _hash(" ".join(fixed + ([] if point.setting.startswith("data.") else [point.plan.corpus.fingerprint])))
+
+
+def _tables(point: _Point, workshop: Workshop) -> tuple[pd.DataFrame, pd.DataFrame]:
+    "The point's validation scores, with where they come from and what they cost; and its counts."
+    facts, counts = [], []
+    for model in point.plan.models():
+        own, base = (
+            _hash((workshop.path(stage) / model.direction / "model.safetensors").read_bytes())
+            for stage in (model.stage, _base(model))
+        )
+        evaluation, record = point.plan.evaluation(model, "valid"), workshop.record(model.stage)
+        name = _hash(own + evaluation.key)
+        facts.append(
+            {"system": model.system, "direction": model.direction, "seed": model.seed, "point": name}
+            | {"context": _context(point), "stage": model.stage.key, "base": _base(model).key, "base_hash": base}
+            | {key: record[key] for key in ("updates", "update_seconds", "hardware", "code")}
+        )
+        for decoding, rows in read_table(workshop.path(evaluation) / "sentences.csv").groupby("decoding", sort=False):
+            blocks = pd.DataFrame(in_blocks(rows[COUNTS].to_numpy()), columns=COUNTS).rename_axis("block")
+            counts.append(blocks.reset_index().assign(point=name, decoding=str(decoding)))
+    scores = Tables(point.plan, workshop).scores(["valid"])
+    scores = scores.drop(columns=scores.filter(like="signature").columns).merge(pd.DataFrame(facts))
+    scores.insert(0, "setting", point.setting)
+    scores.insert(1, "value", point.value)
+    return scores.assign(command=point.command), pd.concat(counts)[["point", "decoding", "block", *COUNTS]]
+
+# %% ../../nbs/experiments/sweep.ipynb #ad9b3294
+def sweep(request: Request, vary: Sequence[str] = (), paper: bool = False) -> pd.DataFrame:
+    """Score each value of each `SECTION.KEY=A,B,…` in `vary`, and with `paper` all that the recipe's paper varies.
+
+    The rows are returned, and added to the run's `sweep.csv`.
+    """
+    if not (vary or paper):
+        raise MgmoError("Nothing to vary. Add --vary SECTION.KEY=A,B, such as mgmo.gamma=2,8,inf; or --paper.")
+    device, points = choose_device(request.device), (_papers_points(request) if paper else []) + _points(request, vary)
+    models = [(point.plan, model) for point in points for model in point.plan.models()]
+    bases = {_base(model).key: _base(model) for _, model in models}
     with claim(request.run_dir) as stages:
         workshop = Workshop(stages, device)
-        workshop.build([plan.evaluation(m, "valid") for _, _, plan in points for m in plan.models()], request.jobs)
-        tables = [_rows(plan, workshop) for _, _, plan in points]
-        for table, (setting, value, _) in zip(tables, points, strict=True):
-            table.insert(0, "setting", setting)
-            table.insert(1, "value", value)
-            table["command"] = request.command("sweep", ["--vary", f"{setting}={value}"])
-        path, rows = request.run_dir / "sweep.csv", pd.concat(tables, ignore_index=True)
-        before = [pd.read_csv(path, dtype={"value": str, "code": str})] if path.exists() else []
-        write_table(path, pd.concat([*before, rows]).drop_duplicates(["setting", "value", "stage", "decoding", "bleu"]))
-    return rows
+        workshop.build(
+            bases.values(), min(request.jobs, len(bases))
+        )  # all else waits for these, so they get every core
+        workshop.build([plan.evaluation(model, "valid") for plan, model in models], request.jobs)
+        rows, counts = (
+            pd.concat(tables) for tables in zip(*(_tables(point, workshop) for point in points), strict=True)
+        )
+        add_sweep(request.run_dir, rows, counts)
+    return rows.reset_index(drop=True)

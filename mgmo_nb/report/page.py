@@ -5,26 +5,23 @@
 # %% auto #0
 __all__ = ['write_report']
 
-# %% ../../nbs/report/page.ipynb #f57b45e3
-import io
-from base64 import b64encode
-
+# %% ../../nbs/report/page.ipynb #fd456a6a
 import jinja2
 import pandas as pd
 
 from ..core.files import write_lines
-from .plots import plot_curves, plot_scores
+from .analyses import by_length, confidence, granularity, main_table, sweep_result
+from .claims import claims
+from .exhibit import Exhibit, table_markup
+from .plots import plot_curves
 from .results import Results
-from .theme import Plot
+from .sweeps import STUDIES, sweep_rows
 from ..text.lines import read_lines
 
 # %% ../../nbs/report/page.ipynb #3d54fd6d
 _TEMPLATE = """\
-{% macro show(table) -%}
-<div class="wide"><table><tr>{% for name in table.columns %}<th>{{ name }}</th>{% endfor %}</tr>
-{% for row in table.values %}<tr>{% for value in row %}<td>{{ value }}</td>{% endfor %}</tr>
-{% endfor %}</table></div>
-{%- endmacro -%}
+{% macro show(table) %}{{ table_markup(table) | safe }}{% endmacro -%}
+{% macro exhibit(name) %}{{ exhibits[name].markup | safe }}{% endmacro -%}
 <!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -32,7 +29,7 @@ _TEMPLATE = """\
 <title>{{ about.recipe }}: translation results</title>
 <style>
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
-h2 { margin-top: 2em } img { max-width: 100% } .wide, pre { overflow-x: auto } small { color: #555 }
+h2 { margin-top: 2em } img { max-width: 100% } pre { overflow-x: auto } small { color: #555 }
 table { border-collapse: collapse; margin: 1em 0; font-variant-numeric: tabular-nums }
 th, td { padding: .2em 1.2em .2em 0; text-align: left; vertical-align: top; border-bottom: 1px solid #ddd }
 .sample { width: 100% } .sample th { width: 12em; font-weight: normal; color: #555 }
@@ -52,7 +49,7 @@ even right output scores far below 100 BLEU. {% endif %}{{ notes | join(" ") }}<
 BLEU: {{ scores.signature.iloc[0] }}<br>chrF: {{ scores.chrf_signature.iloc[0] }}<br>
 TER: {{ scores.ter_signature.iloc[0] }}
 </small></p>
-<img alt="Test BLEU of each system" src="{{ scores_plot }}">
+{{ exhibit("scores") }}
 <details><summary>On the validation set</summary>{{ show(results.summary("valid")) }}</details>
 
 {% if verdicts | length %}<h2>Which differences are real?</h2>
@@ -63,14 +60,30 @@ sentences and seeds.</p>
 <p>A system is <i>better</i> or <i>worse</i> than a baseline if a paired bootstrap gives p &lt; 0.01 for every seed.</p>
 {{ show(verdicts) }}</details>{% endif %}
 
+<h2>The paper's claims</h2>
+{{ exhibit("claims") }}
+
+<h2>BLEU by sentence length</h2>
+{{ exhibit("by_length") }}
+
+<h2>Confidence and repeats</h2>
+{{ exhibit("confidence") }}
+{% if "granularity" in exhibits %}<h2>Granularity</h2>
+{{ exhibit("granularity") }}{% endif %}
+
+<h2>Sweeps</h2>
+{% for name in exhibits if name.startswith("sweep.") %}<h3>{{ name.removeprefix("sweep.") }}</h3>
+{{ exhibit(name) }}
+{% else %}<p>None.</p>{% endfor %}
+
 <h2>Training</h2>
-<img alt="Training and validation curves of each system" src="{{ curves_plot }}">
+{{ exhibit("training") }}
 {{ show(results.costs()) }}
 {% if short_control %}<p><b><code>xe_control</code> had {{ short_control }} of the time that <code>mgmo</code> had.</b>
 For a control with equal compute, raise <code>xe_control.updates</code>.</p>{% endif %}
 
-<h2>Sample translations</h2>
-<p>Test sentences at even steps through the set, by each system's first seed.</p>
+{% if samples %}<h2>Sample translations</h2>
+<p>Test sentences at even steps through the set, by each system's first seed.</p>{% endif %}
 {% for sample in samples %}<table class="sample">
 {% for name, line in sample.items() %}<tr><th>{{ name }}</th><td dir="auto">{{ line }}</td></tr>
 {% endfor %}</table>{% endfor %}
@@ -78,13 +91,23 @@ For a control with equal compute, raise <code>xe_control.updates</code>.</p>{% e
 </html>"""
 
 # %% ../../nbs/report/page.ipynb #5f9a25cf
-def _embed(plot: Plot) -> str:
-    plot.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None, "Type": None})
-    return f"data:image/svg+xml;base64,{b64encode(svg.getvalue()).decode()}"
+def _exhibits(results: Results) -> dict[str, Exhibit]:
+    exhibits = {"scores": main_table(results), "claims": claims(results), "by_length": by_length(results)}
+    exhibits["confidence"] = confidence(results)
+    if "collapsed" in results.decodings.values():
+        exhibits["granularity"] = granularity(results)
+    due = [setting for setting, study in STUDIES.items() if study.systems.split(",")[-1] in results.decodings]
+    exhibits |= {
+        f"sweep.{name}": sweep_result(results, name) for name in dict.fromkeys([*due, *sweep_rows(results).setting])
+    }
+    curves = plot_curves(results.table("curves"))
+    return exhibits | {"training": Exhibit("Training and validation curves, with a line for each seed.", curves)}
 
 
 def _samples(results: Results, scores: pd.DataFrame, count: int = 8) -> list[dict[str, str]]:
     about = results.about
+    if not (results.folder / "hypotheses").is_dir():  # a record holds no text
+        return []
     files = {"source": f"test.{about['source']}", "reference": f"test.{about['target']}"}
     own = scores[scores.direction == about["direction"]].drop_duplicates(["system", "decoding"])
     for system, seed, decoding in zip(own.system, own.seed, own.decoding, strict=True):
@@ -93,8 +116,9 @@ def _samples(results: Results, scores: pd.DataFrame, count: int = 8) -> list[dic
     return [dict(zip(files, row, strict=True)) for row in lines[:: max(1, len(lines) // count)][:count]]
 
 
-def write_report(results: Results) -> None:
-    "Write `report.html` in a run folder."
+def write_report(results: Results, figures: bool = False) -> dict[str, Exhibit]:
+    "Write `report.html` in a run folder or a record; with `figures`, each plot as PDF and PNG too."
+    exhibits = _exhibits(results)
     scores, stages = results.scores.query("split == 'test'"), results.table("stages")
     seconds = stages.groupby("system").update_seconds.mean()
     share = seconds["xe_control"] / max(seconds["mgmo"], 0.1) if {"xe_control", "mgmo"} <= set(seconds.index) else 1
@@ -106,10 +130,13 @@ def write_report(results: Results) -> None:
         notes=[*results.about["notes"], *stages.note.dropna()],
         scores=scores,
         verdicts=results.verdicts(),
-        scores_plot=_embed(plot_scores(scores)),
-        curves_plot=_embed(plot_curves(results.table("curves"))),
+        exhibits=exhibits,
+        table_markup=table_markup,
         short_control=f"{share:.0%}" if share < 0.9 else "",
         samples=_samples(results, scores),
         recipe="\n".join(read_lines(results.folder / "recipe.ini")),
     )
     write_lines(results.folder / "report.html", [page])
+    for name, exhibit in exhibits.items() if figures else ():
+        exhibit.save(results.folder / "figures", name)
+    return exhibits

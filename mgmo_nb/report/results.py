@@ -6,17 +6,18 @@
 __all__ = ['Results']
 
 # %% ../../nbs/report/results.ipynb #83708f3b
+import shlex
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ..core.files import read_json
+from ..core.files import read_json, read_table
 from ..core.messages import MgmoError
-from ..metrics.intervals import COUNTS, Gain, gain
+from ..metrics.intervals import Estimate, gain, stacked
 
 # %% ../../nbs/report/results.ipynb #7048ffe3
 _P = 0.01
@@ -24,20 +25,21 @@ _P = 0.01
 
 @dataclass
 class Results:
-    "The results in `folder`. `about` is its `run.json`."
+    "The results in `folder`. `about` is its `run.json`; `home` is where they will lie, if they are yet to be moved."
 
     folder: Path
     about: dict[str, Any] = field(default_factory=dict, repr=False)
+    home: Path | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        self.folder = Path(self.folder)
+        self.folder = Path(self.folder).expanduser()
         if not (self.about or (self.folder / "run.json").is_file()):
             raise MgmoError(f"{self.folder} holds no finished run. `mgmo run` makes one.")
         self.about = self.about or read_json(self.folder / "run.json")
 
     def table(self, name: str) -> pd.DataFrame:
         "One of the folder's CSV files, such as `curves` or `stages`."
-        return pd.read_csv(self.folder / f"{name}.csv", dtype={"code": str})
+        return read_table(self.folder / f"{name}.csv")
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -72,25 +74,42 @@ class Results:
             rows.append((*key, f"{seeds.gain.mean():+.1f}", f"{seeds.p.max():.3f}", verdict))
         return _without_idle_columns(pd.DataFrame(rows, columns=[*keys, "BLEU gain", "largest p", "verdict"]))
 
-    def gain(self, system: str, baseline: str, decoding: str) -> Gain:
+    @cached_property
+    def decodings(self) -> dict[str, str]:
+        "Each system, and how `Translator` decodes it: `collapsed` or `beam`."
+        return {str(system): rows.decoding.iloc[-1] for system, rows in self.scores.groupby("system", sort=False)}
+
+    @property
+    def two_way(self) -> bool:
+        "Are these the results of back-translation?"
+        return self.scores.direction.nunique() > 1
+
+    @cached_property
+    def sentences(self) -> pd.DataFrame:
+        "The numbers for each test sentence, of each system, seed, direction and decoding."
+        models = self.scores[["system", "direction", "seed"]].drop_duplicates().to_numpy()
+        tables = [
+            self.table(f"sentences/{system}.{way}.seed{seed}").assign(system=system, direction=way, seed=seed)
+            for system, way, seed in models
+        ]
+        return pd.concat(tables, ignore_index=True)
+
+    def of(self, system: str, decoding: str) -> pd.DataFrame:
+        "One system's part of `sentences`."
+        rows = self.sentences[(self.sentences.system == system) & (self.sentences.decoding == decoding)]
+        if rows.empty:
+            raise MgmoError(f"{self.folder} has no system {system} with {decoding} decoding.")
+        return rows
+
+    def gain(self, system: str, baseline: str, decoding: str) -> Estimate:
         "The gain in test BLEU, as a mean over the seeds and directions."
-
-        def counts(name: str) -> np.ndarray:
-            rows = self.scores.query("system == @name and decoding == @decoding and split == 'test'")
-            if rows.empty:
-                raise MgmoError(f"{self.folder} has no system {name} with {decoding} decoding.")
-            names = [[f"{name}.{way}.seed{seed}" for way in rows.direction.unique()] for seed in rows.seed.unique()]
-            tables = [[self.table(f"sentences/{model}") for model in ways] for ways in names]
-            return np.array([[table.loc[table.decoding == decoding, COUNTS] for table in ways] for ways in tables])
-
-        return gain(counts(system), counts(baseline))
+        return gain(stacked(self.of(system, decoding)), stacked(self.of(baseline, decoding)))
 
     def steps(self) -> pd.DataFrame:
         "Each system's gain over the one before it, where they decode alike."
-        decodings = self.scores.groupby("system", sort=False).decoding.last()
         rows = [
             (system, baseline, decoding, str(self.gain(system, baseline, decoding)))
-            for (baseline, theirs), (system, decoding) in pairwise(zip(decodings.index, decodings, strict=True))
+            for (baseline, theirs), (system, decoding) in pairwise(self.decodings.items())
             if theirs == decoding
         ]
         return pd.DataFrame(rows, columns=["system", "baseline", "decoding", "BLEU gain (95 % interval)"])
@@ -100,6 +119,14 @@ class Results:
         pieces = [self.about, *self.about.get("added", [])]
         lines = [f"{piece['command']}  # commit {piece['code']}, {piece['date']}" for piece in pieces]
         return "\n".join([*lines, *(f"# {hardware}" for hardware in self.table("stages").hardware.unique())])
+
+    def command(self, verb: str, *more: str) -> str:
+        "The `mgmo` command that adds to these results, with their own settings."
+        if self.home or (self.folder / "stages").is_dir():
+            home = self.home or self.folder
+            return shlex.join(["mgmo", verb, str(home / "recipe.ini"), "--run-dir", str(home), *more])
+        record = ["--record", f"results/{self.folder.name}", *["--add"] * (verb == "run")]
+        return shlex.join(["mgmo", verb, *shlex.split(self.about["command"])[2:], *more, *record])
 
     def costs(self) -> pd.DataFrame:
         "The time of each stage that trained a system, and the weights that it kept."

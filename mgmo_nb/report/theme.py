@@ -33,6 +33,7 @@ def system_colours(systems: Iterable[str]) -> dict[str, str]:
 def themed() -> Iterator[None]:
     "A context, or a decorator, in which the theme holds."
     ours: Any = dict.fromkeys(["text.parse_math", "axes.spines.top", "axes.spines.right", "legend.frameon"], False)
+    ours |= {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "mgmo"}  # text stays text, and files repeat
     with matplotlib.rc_context({**sns.axes_style("ticks"), **sns.plotting_context("paper", 1.1), **ours}):
         yield
 

@@ -6,7 +6,7 @@
 __all__ = ['Html', 'token_table']
 
 # %% ../../nbs/report/tokens.ipynb #87f09745
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -27,13 +27,18 @@ class Html:
 _CELL = "padding:2px 6px;text-align:left;white-space:nowrap;border:0;"
 
 
-def _cell(token: str, shade: float) -> str:
+def _cell(token: str, shade: float, marked: bool) -> str:
     look = (
         "background:rgba(148,148,148,.25);opacity:.6"
         if token == "<mask>"
         else f"background:rgba(86,180,233,{shade:.2f})"
     )
-    return f'<td style="{_CELL}{look}">{escape(token)}</td>'
+    text = (
+        f'<s style="text-decoration-color:#d55e00;text-decoration-thickness:2px">{escape(token)}</s>'
+        if marked
+        else escape(token)
+    )
+    return f'<td style="{_CELL}{look}">{text}</td>'
 
 
 def token_table(
@@ -42,13 +47,20 @@ def token_table(
     notes: Mapping[str, str] | None = None,
     group: int = 1,
     caption: str = "",
+    struck: Mapping[str, Container[int]] | None = None,
 ) -> Html:
-    "Named rows of tokens, with `shades` from 0 to 1, a note beside the name, and a rule above every `group` rows."
+    """Named rows of tokens, with `shades` from 0 to 1, a note beside the name, and a rule above every `group` rows.
+
+    The tokens at a row's `struck` positions are struck out.
+    """
     lines = []
     for n, (name, tokens) in enumerate(rows.items()):
         cells = [f'<th style="{_CELL}">{escape(name)}</th>']
         cells += [f'<td style="{_CELL}font-style:italic">{escape(notes.get(name, ""))}</td>'] if notes else []
-        cells += [_cell(token, shades[name][t] if shades else 0) for t, token in enumerate(tokens)]
+        cells += [
+            _cell(token, shades[name][t] if shades else 0, t in (struck or {}).get(name, ()))
+            for t, token in enumerate(tokens)
+        ]
         rule = "" if n % group else "border-top:1px solid rgba(148,148,148,.5)"
         lines.append(f'<tr style="background:none;{rule}">{"".join(cells)}</tr>')
     table = f'<table style="border-collapse:collapse;margin:0;font-size:13px;line-height:1.4">{"".join(lines)}</table>'
