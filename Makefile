@@ -3,7 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run lab test test-slow lint export outputs
+.PHONY: run lab docs test test-slow lint export outputs
 
 # The default recipe's models are too small to gain from a second thread, so two of its stages run side by side.
 run: $(READY)
@@ -11,6 +11,20 @@ run: $(READY)
 
 lab: $(READY)
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/nbs/index.ipynb $(ARGS)
+
+# The site, in _docs/. It shows the notebooks' stored outputs, so nothing is trained.
+# Given workers, Quarto would compile the theme again for each page.
+CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
+QUARTO_ENV := $(if $(shell command -v quarto),,$(CURDIR)/.quarto-env)
+docs: .venv/.nbdev $(if $(QUARTO_ENV),.quarto-env/.ready)
+	rm -rf _proc
+	PYTHONPATH="$(CURDIR)" $(if $(QUARTO_ENV),"$(CONDA)" run --prefix "$(QUARTO_ENV)") $(BIN)/nbdev-docs --n-workers 0
+
+.quarto-env/.ready:
+	@test -n "$(CONDA)" || { echo "The site needs Quarto. Install it from quarto.org, or install micromamba." >&2; exit 1; }
+	rm -rf .quarto-env
+	"$(CONDA)" create --yes --quiet --prefix "$(QUARTO_ENV)" --override-channels --channel conda-forge quarto=1.9.38
+	touch $@
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2
@@ -34,7 +48,13 @@ outputs: export
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2 --save $(ARGS)
 	$(BIN)/nbdev-clean
 
-$(READY): pyproject.toml constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+
+.venv/.nbdev: constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[lab,dev]"
+	$(INSTALL) nbdev
+	touch $@
+
+$(READY): pyproject.toml .venv/.nbdev
+	$(INSTALL) --editable ".[lab,dev]"
 	touch $@

@@ -28,7 +28,7 @@ def segment_lengths(visible: Tensor) -> Tensor:
 
 # %% ../nbs/04_analysis.ipynb #c8f60c23
 @lru_cache(32)
-def granularities(lengths: tuple[int, ...], gamma: float, samples: int = 20_000) -> pd.DataFrame:
+def granularities(lengths: tuple[int, ...], gamma: float, samples: int = 10_000) -> pd.DataFrame:
     "The `share` of segments with each `granularity` from 1 to 20, in samples of the given lengths."
     drawn = torch.from_numpy(np.resize([T for T in lengths if 0 < T <= 512] or [1], samples))
     with torch.random.fork_rng([]):
@@ -40,11 +40,13 @@ def granularities(lengths: tuple[int, ...], gamma: float, samples: int = 20_000)
 def bleu_by_length(sentences: pd.DataFrame, width: int = 10) -> pd.DataFrame:
     "Each `system`'s BLEU in buckets of `width` reference words. The last bucket, from about 60, has no upper end."
     rows, last = [], math.ceil(60 / width) * width
-    for start, bucket in sentences.groupby((sentences.ref_words // width * width).clip(upper=last).to_numpy()):
-        name = f"≥{last}" if start == last else f"<{width}" if start == 0 else f"{start}–{int(str(start)) + width - 1}"
-        for system, own in bucket.groupby("system", sort=False):
-            count, (bleu, *interval) = stacked(own).shape[2], estimate(stacked(own))
-            rows.append((system, name, count, bleu, *(interval if count >= 5 else [math.nan] * 2)))
+    starts = (sentences.ref_words // width * width).clip(upper=last)
+    for start in sorted(set(starts)):
+        name = f"≥{last}" if start == last else f"<{width}" if start == 0 else f"{start}–{start + width - 1}"
+        for system, own in sentences[starts == start].groupby("system", sort=False):
+            counts = stacked(own)  # [seeds, directions, sentences, 10]
+            bleu, *interval = estimate(counts)
+            rows.append((system, name, counts.shape[2], bleu, *(interval if counts.shape[2] >= 5 else [math.nan] * 2)))
     return pd.DataFrame(rows, columns=["system", "bucket", "sentences", "bleu", "low", "high"])
 
 # %% ../nbs/04_analysis.ipynb #efe96207

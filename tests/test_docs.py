@@ -25,7 +25,12 @@ def test_no_link_is_broken():
 
 @pytest.mark.parametrize("chapter", [path for path in NOTEBOOKS if path.name[0].isdigit()], ids=lambda path: path.name)
 def test_a_chapter_is_stored_with_its_figures(chapter):
-    assert any("image/png" in out.get("data", {}) for cell in cells(chapter, "code") for out in cell["outputs"])
+    assert any("image/" in json.dumps(cell["outputs"]) for cell in cells(chapter, "code"))
+
+
+def test_no_widget_is_stored_in_place_of_its_frames():
+    stale = [path.name for path in NOTEBOOKS if "application/vnd.jupyter.widget-view" in path.read_text()]
+    assert not stale, "These were saved from JupyterLab. Run `make outputs` for them."
 
 
 def test_the_readmes_tables_are_the_records():

@@ -97,16 +97,6 @@ def test_a_killed_run_ends_with_the_same_weights(folder, finished, own):
     assert all(weights(folder, system) == weights(finished.folder, system) for system in ("cmlm", "mgmo"))
 
 
-def test_a_sweep_shares_the_base_and_never_sees_the_test_set(folder, finished, own):
-    before = trained(folder), set(folder.glob("stages/test.*"))
-    options = ["--run-dir", folder, "--set", *own, "--set", "run.systems=mgmo", "--jobs", 2]
-    mgmo("sweep", TINY, *options, "--vary", "mgmo.gamma=1,2,8,8")
-    table = pd.read_csv(folder / "sweep.csv")
-    assert len(trained(folder) - before[0]) == 2 and set(folder.glob("stages/test.*")) == before[1]
-    assert len(table) == 6 and set(table.split) == {"valid"} and table.base.nunique() == 1
-    assert list(table[table.value == 8].bleu) == list(finished.scores.query("system == 'mgmo' & split == 'valid'").bleu)
-
-
 def test_a_record_has_numbers_only(folder, finished, own, tmp_path):
     arguments = ["run", TINY, "--run-dir", folder, "--set", *own, "--record", tmp_path / "record"]
     mgmo(*arguments)

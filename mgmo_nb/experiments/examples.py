@@ -25,6 +25,10 @@ from ..report.tokens import Html, token_table
 from ..text.lines import read_lines
 
 # %% ../../nbs/experiments/examples.ipynb #4d429554
+def _shown(piece: str) -> str:
+    return f"·{piece}" if piece[0].isalnum() else piece.removeprefix("▁") or "␣"
+
+
 @dataclass(frozen=True)
 class Examples:
     "Translators on the CPU, and the validation set."
@@ -43,10 +47,7 @@ class Examples:
         rows, shades, struck = {}, {}, {}
         for name, translator in self.translators.items():
             ((ids, log_probs),) = translator.generate(translator.encode([sentence]), Decoding())
-            rows[name] = [
-                piece.removeprefix("▁") or "␣" if piece[0] == "▁" else f"·{piece}"
-                for piece in translator.tokenizer.pieces(ids)
-            ]
+            rows[name] = [_shown(piece) for piece in translator.tokenizer.pieces(ids)]
             shades[name], kept = [math.exp(x) for x in log_probs], translator.tokenizer.repeatable
             if translator.model.one_pass:
                 struck[name] = [t for t in range(1, len(ids)) if len(collapse_repeats(ids[t - 1 : t + 1], kept)) == 1]

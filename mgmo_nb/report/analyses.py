@@ -39,7 +39,7 @@ def corpus_of(results: Results, directions: str = "") -> str:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 # %% ../../nbs/report/analyses.ipynb #d5964c31
 def main_table(results: Results) -> Exhibit:
@@ -121,7 +121,9 @@ def granularity(results: Results, gamma: float = 8) -> Exhibit:
 
 def lengths_exhibit(table: pd.DataFrame, corpus: str) -> Exhibit:
     "Figure 7, from a table of `bleu_by_length`."
-    return Exhibit(f"{corpus} A bucket of under five sentences has no interval.", plot_by_length(table))
+    return Exhibit(
+        f"{corpus} A bucket of under five sentences has no interval, and is not drawn.", plot_by_length(table)
+    )
 
 
 def by_length(results: Results, width: int = 10, systems: Sequence[str] | None = None) -> Exhibit:

@@ -146,7 +146,7 @@ def claims(results: Results) -> Exhibit:
     rows = []
     for text, evidence, measure, bar in _CRT if results.two_way else _MGMO:
         found = measure.find(results)
-        name = measure.name + f"; above {bar}" * bool(bar)
+        name = measure.name + f"; above {bar}".replace("-", "−") * bool(bar)
         rows.append((text, evidence, name, str(found or ""), verdict(found, bar) if found else "not run"))
     table = pd.DataFrame(
         rows, columns=["claim", "the paper's evidence", "our measure", "ours (95 % interval)", "verdict"]

@@ -83,10 +83,13 @@ def plot_by_length(table: pd.DataFrame) -> Plot:
         own = table[table.system == system]
         x = np.arange(len(own)) + 0.45 * (n - (len(colours) - 1) / 2) / len(colours)
         axes.vlines(x, own.low, own.high, color=colour, linewidth=1)
-        axes.plot(x, own.bleu, marker=marker, color=colour, linewidth=1, markersize=4, label=system)
+        axes.plot(
+            x, own.bleu.where(own.low.notna()), marker=marker, color=colour, linewidth=1, markersize=4, label=system
+        )
     labels = [f"{bucket}\n({count:,})" for bucket, count in zip(buckets.bucket, buckets.sentences, strict=True)]
     axes.set_xticks(range(len(buckets)), labels)
     axes.set(xlabel="words in the reference (and number of sentences)", ylabel="BLEU, 95 % interval")
+    axes.set_xlim(-0.5, len(buckets) - 0.5)
     plot.legend(axes.lines, list(colours), loc="outside right upper")
     return plot
 

@@ -10,6 +10,7 @@ __all__ = ['BLUE', 'ORANGE', 'GREEN', 'RED', 'PURPLE', 'BROWN', 'PINK', 'GREY', 
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -24,9 +25,11 @@ _SYSTEMS |= {"e2e_gst": RED, "e2e_gst_lambda": BROWN, "e2e_gst_lambda_fo": SKY}
 
 
 def system_colours(systems: Iterable[str]) -> dict[str, str]:
-    "A system has the same colour in every figure."
-    others = [RED, SKY, BROWN, PINK, YELLOW, "#000000"]
-    return {name: _SYSTEMS.get(name) or others[n % len(others)] for n, name in enumerate(dict.fromkeys(systems))}
+    "Each of our systems has the same colour in every figure. Others get the colours that are left."
+    known = {name: _SYSTEMS.get(name) for name in systems}
+    palette = [GREY, GREEN, PURPLE, RED, BLUE, ORANGE, SKY, BROWN, PINK, YELLOW, "#000000"]
+    others = cycle(colour for colour in palette if colour not in known.values())
+    return {name: colour or next(others) for name, colour in known.items()}
 
 
 @contextmanager

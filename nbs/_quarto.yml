@@ -1,0 +1,53 @@
+project:
+  type: website
+
+# The default theme and MathML need no font or script from the network.
+format:
+  html:
+    theme: default
+    html-math-method: mathml
+    html-table-processing: none
+    css: styles.css
+    toc: true
+    code-overflow: wrap
+    grid:
+      body-width: 900px
+      sidebar-width: 270px
+      margin-width: 190px
+
+website:
+  page-navigation: true
+  sidebar:
+    style: docked
+    search: true
+    collapse-level: 2
+    contents:
+      - text: Start
+        href: index.ipynb
+      - section: Chapters
+        contents:
+          - { text: "0\\. Data", href: 00_data.ipynb }
+          - { text: "1\\. Translating in one pass", href: 01_nat_model.ipynb }
+          - { text: "2\\. MgMO", href: 02_mgmo.ipynb }
+          - { text: "3\\. Back-translation", href: 03_crt_bt.ipynb }
+          - { text: "4\\. What holds?", href: 04_analysis.ipynb }
+      - section: Manual
+        contents:
+          - guides/install.ipynb
+          - guides/runs.ipynb
+          - guides/recipes.ipynb
+          - guides/own_data.ipynb
+          - guides/gpus.ipynb
+          - guides/results.ipynb
+          - guides/bt_results.ipynb
+      - section: API reference
+        contents:
+          - package.ipynb
+          - { section: text, contents: "text/*" }
+          - { section: models, contents: "models/*" }
+          - { section: metrics, contents: "metrics/*" }
+          - { section: experiments, contents: "experiments/*" }
+          - { section: report, contents: "report/*" }
+          - { section: core, contents: "core/*" }
+
+metadata-files: [nbdev.yml]
