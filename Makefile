@@ -5,9 +5,9 @@ READY := .venv/.ready
 
 .PHONY: run lab docs test test-slow lint export outputs
 
-# The default recipe's models are too small to gain from a second thread, so two of its stages run side by side.
+# The toy recipes' models are too small to gain from a second thread, so two of their stages run side by side.
 run: $(READY)
-	$(BIN)/mgmo run $(or $(RECIPE),--jobs 2) $(ARGS)
+	$(BIN)/mgmo run $(RECIPE) $(if $(filter-out toy toy-bt,$(RECIPE)),,--jobs 2) $(ARGS)
 
 lab: $(READY)
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/nbs/index.ipynb $(ARGS)
@@ -48,7 +48,7 @@ outputs: export
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2 --save $(ARGS)
 	$(BIN)/nbdev-clean
 
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .venv/.nbdev: constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -344,8 +344,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'mgmo_nb/experiments/sweep.py'),
                                            'mgmo_nb.experiments.sweep._hash': ( 'experiments/sweep.html#_hash',
                                                                                 'mgmo_nb/experiments/sweep.py'),
-                                           'mgmo_nb.experiments.sweep._papers_points': ( 'experiments/sweep.html#_papers_points',
-                                                                                         'mgmo_nb/experiments/sweep.py'),
                                            'mgmo_nb.experiments.sweep._points': ( 'experiments/sweep.html#_points',
                                                                                   'mgmo_nb/experiments/sweep.py'),
                                            'mgmo_nb.experiments.sweep._tables': ( 'experiments/sweep.html#_tables',

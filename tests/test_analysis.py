@@ -19,6 +19,7 @@ from mgmo_nb.report import analyses
 from mgmo_nb.report.claims import claims
 from mgmo_nb.report.menus import Menus, systems_of
 from mgmo_nb.report.outputs import overview, sentences_of
+from mgmo_nb.report.page import write_report
 from mgmo_nb.report.results import Results
 from mgmo_nb.report.widgets import Explorer
 
@@ -116,9 +117,9 @@ def test_the_report_says_which_command_makes_a_sweep_and_then_draws_it(finished,
         f"{n}.{e}" for n in names for e in ("pdf", "png")
     ]
 
-    mgmo(*shlex.split(line.partition("This does it: mgmo ")[2].replace("5,10,20,40,60", "8,4")))
+    mgmo(*shlex.split(line.partition("This does it: mgmo ")[2].replace("5,10,20,40,60", "8,4")), "--jobs", 1)
     assert len(list(folder.glob("stages/cmlm-*"))) == 1  # the run's own base
-    assert "mgmo.samples" not in mgmo("report", folder) and (folder / "figures/sweep.mgmo.samples.pdf").is_file()
+    assert len(write_report(Results(folder))["sweep.mgmo.samples"].plot.axes) == 2  # BLEU and its cost
     assert "Each mgmo had 12 updates. 2 seeds, 1 base model" in (folder / "report.html").read_text()
     assert "holds no finished run" in mgmo("report", tmp_path, ok=False)
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from conftest import TINY, mgmo
+from conftest import TINY, TINY_BT, mgmo
 
 from mgmo_nb.experiments import workers
 from mgmo_nb.experiments.pipeline import Request
 from mgmo_nb.experiments.record import write_record
-from mgmo_nb.experiments.sweep import _papers_points, sweep
+from mgmo_nb.experiments.sweep import _points, sweep
 from mgmo_nb.report.results import Results
 from mgmo_nb.report.sweeps import Sweep
 
@@ -64,11 +64,11 @@ def test_only_points_made_alike_are_compared(folder, own):
     assert len(pd.read_csv(folder / "sweep.csv")) == 6
 
 
-def test_each_paper_has_its_own_points():
-    assert [(point.setting, float(point.value)) for point in _papers_points(Request.of("toy-bt"))] == [
+def test_each_paper_has_its_own_points(own):
+    assert [(point.setting, float(point.value)) for point in _points(Request.of(TINY_BT), [], True)] == [
         ("bt.lam", lam) for lam in (0, 0.0005, 0.03, 1)
     ]
-    points = _papers_points(Request.of("toy"))
+    points = _points(Request.of(TINY, changes=own), [], True)
     assert len(points) == 30 and len({model.stage.key for point in points for model in point.plan.models()}) == 25
 
 

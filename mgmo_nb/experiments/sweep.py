@@ -35,30 +35,24 @@ class _Point(NamedTuple):
     command: str
 
 
-def _points(request: Request, vary: Sequence[str]) -> list[_Point]:
+def _points(request: Request, vary: Sequence[str], paper: bool) -> list[_Point]:
     plan, points = request.plan(), []
-    for text in vary:
-        ((setting, values),) = parse_changes([text]).items()
+    two_way = bool({"base", "bilingual", *BT_SYSTEMS} & set(plan.recipe.run.systems))
+    asked = [
+        (replace(request, changes={**request.changes, "run.systems": study.systems}), setting, study.values)
+        for setting, study in STUDIES.items()
+        if paper and setting.startswith("bt.") == two_way
+    ]
+    asked += [(request, *change) for text in vary for change in parse_changes([text]).items()]
+    for start, setting, values in asked:
         for value in map(str.strip, values.split(",")):
-            changed = replace(request, changes={**request.changes, setting: value})
+            changed = replace(start, changes={**start.changes, setting: value})
             recipe = load_recipe(changed.recipe, changed.changes, changed.scale)
             point = Plan(recipe, plan.corpus) if recipe.data == plan.recipe.data else changed.plan()
             section, _, name = setting.partition(".")
-            command = request.command("sweep", ["--vary", f"{setting}={value}"])
+            command = start.command("sweep", ["--vary", f"{setting}={value}"])
             points.append(_Point(setting, spell(getattr(getattr(recipe, section), name)), point, command))
     return points
-
-
-def _papers_points(request: Request) -> list[_Point]:
-    two_way = bool({"base", "bilingual", *BT_SYSTEMS} & set(request.plan().recipe.run.systems))
-    studies = {setting: study for setting, study in STUDIES.items() if setting.startswith("bt.") == two_way}
-    return [
-        point
-        for setting, study in studies.items()
-        for point in _points(
-            replace(request, changes={**request.changes, "run.systems": study.systems}), [f"{setting}={study.values}"]
-        )
-    ]
 
 # %% ../../nbs/experiments/sweep.ipynb #c36c79f3
 def _hash(content: str | bytes) -> str:
@@ -113,7 +107,7 @@ def sweep(request: Request, vary: Sequence[str] = (), paper: bool = False) -> pd
     """
     if not (vary or paper):
         raise MgmoError("Nothing to vary. Add --vary SECTION.KEY=A,B, such as mgmo.gamma=2,8,inf; or --paper.")
-    device, points = choose_device(request.device), (_papers_points(request) if paper else []) + _points(request, vary)
+    device, points = choose_device(request.device), _points(request, vary, paper)
     models = [(point.plan, model) for point in points for model in point.plan.models()]
     bases = {_base(model).key: _base(model) for _, model in models}
     with claim(request.run_dir) as stages:

@@ -61,7 +61,7 @@ def main_table(results: Results) -> Exhibit:
         " The teacher is greedy under plain, and has a beam under collapsed. The paper's figures are tokenised BLEU of"
         " Transformer-base on WMT: compare the steps between rows, never the columns."
     )
-    return Exhibit(caption, plot_scores(scores), table.join(_TABLE_1, on="system").fillna(""))
+    return Exhibit(caption, plot_scores(scores), table.join(_TABLE_1.astype(str), on="system").fillna(""))
 
 
 def _conditions(results: Results, rows: pd.DataFrame) -> str:
