@@ -90,6 +90,13 @@ def test_every_notebook_has_a_page_and_no_link_is_broken(pages):
     assert not broken and reached >= set(pages)
 
 
+def test_every_equation_is_typeset(pages):
+    texts = {path.name: path.read_text() for path in pages}
+    assert sum(text.count("<math") for text in texts.values()) > 50
+    assert not [name for name, text in texts.items() if '<span class="math' in text]  # TeX that pandoc gave up on
+    assert not [name for name, text in texts.items() if "\\tag{" in text]  # it drops these numbers
+
+
 def test_every_control_on_the_site_changes_its_figure(page, site):
     faults = []
     page.on("pageerror", lambda error: faults.append(error))
