@@ -1,10 +1,11 @@
 import os
-import subprocess
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from forked import Command
 from hypothesis import settings
 
 import mgmo_nb
@@ -24,11 +25,20 @@ torch.set_num_threads(1)
 
 def mgmo(*arguments, stdin="", ok=True):
     """Run the command. One that is to fail must do so with a short message."""
-    done = subprocess.run([*MGMO, *map(str, arguments)], input=stdin.encode(), capture_output=True)
-    out, err = done.stdout.decode(), done.stderr.decode()
-    assert (done.returncode == 0) == ok and "Traceback" not in err, err
+    status, out, err = Command(*arguments, stdin=stdin).wait()
+    assert (status == 0) == ok and "Traceback" not in err, err
     assert ok or len(err.strip().splitlines()) <= 2, err
     return out if ok else err
+
+
+def weights(folder):
+    """The bytes of each model of a run."""
+    return {path.parent.name: path.read_bytes() for path in folder.glob("models/*/model.safetensors")}
+
+
+def trained(folder):
+    """The stages of a run that hold a model."""
+    return {path.parent.parent.name for path in folder.glob("stages/*/*/model.safetensors")}
 
 
 def write_corpus(prefix, pairs):
@@ -66,3 +76,14 @@ def own(tmp_path_factory, pairs):
 def finished(tmp_path_factory, own):
     """A whole run. Copy its folder before changing anything in it."""
     return mgmo_nb.run(TINY, tmp_path_factory.mktemp("run"), changes=own)
+
+
+@pytest.fixture
+def folder(finished, tmp_path):
+    """A copy of that run."""
+    return shutil.copytree(finished.folder, tmp_path / "run")
+
+
+@pytest.fixture(scope="session")
+def model(finished):
+    return finished.folder / "models" / "mgmo"

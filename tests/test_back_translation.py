@@ -31,7 +31,6 @@ from mgmo_nb.crt_bt import (
     variant,
 )
 from mgmo_nb.data import PreparedData, TokenStore, open_corpus
-from mgmo_nb.experiments import checkpoints
 from mgmo_nb.experiments.bt_steps import bt_updates
 from mgmo_nb.experiments.recipe import load_recipe
 from mgmo_nb.experiments.trainer import TrainingSettings
@@ -253,24 +252,6 @@ def test_a_rehearsal_trains_every_system_both_ways(rehearsal):
     sources = (rehearsal.folder / "test.de").read_text().splitlines()
     scored = (rehearsal.folder / "hypotheses/test/e2e_crt.de-en.seed1.beam.txt").read_text().splitlines()
     assert Translator.load(rehearsal.folder / "models/e2e_crt.de-en.seed1").translate(sources) == scored
-
-
-def test_a_stopped_run_resumes_with_its_memory(tmp_path, monkeypatch):
-    """Each monolingual sentence comes round several times, so a forgotten latent would change the weights."""
-    changes = ["run.systems=e2e_crt", "data.keep_pairs=9960", "finetune.validate_every=5", "bt.reuse=0.8"]
-    unbroken, save = mgmo_nb.run(TINY_BT, tmp_path / "a", changes=changes, scale=0.05), checkpoints.Checkpoints.save
-
-    def save_and_stop(self, progress, score):
-        save(self, progress, score)
-        if "e2e_crt" in self.folder.parent.name and progress.update == 5:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(checkpoints.Checkpoints, "save", save_and_stop)
-    with pytest.raises(KeyboardInterrupt):
-        mgmo_nb.run(TINY_BT, tmp_path / "b", changes=changes, scale=0.05)
-    resumed = mgmo_nb.run(TINY_BT, tmp_path / "b", changes=changes, scale=0.05)
-    assert resumed.table("curves").query("figure == 'loss'").equals(unbroken.table("curves").query("figure == 'loss'"))
-    assert len({(r.folder / "models/e2e_crt/model.safetensors").read_bytes() for r in (unbroken, resumed)}) == 1
 
 
 def test_lambda_zero_is_the_control_and_is_not_trained_again(folder):

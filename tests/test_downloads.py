@@ -47,6 +47,23 @@ def test_a_bad_download_is_refused_and_not_kept(server, tmp_path, path):
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
+def test_without_a_network_the_refusal_says_how_to_bring_the_file(server, tmp_path):
+    server.shutdown()
+    server.server_close()
+    with pytest.raises(MgmoError, match="ConnectionError.*\nSave it as DIR/a/b.txt"):
+        fetch(f"{server.url}/good", SHA256, "a/b.txt", None)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_a_spoilt_file_leaves_the_cache(server):
+    fetch(f"{server.url}/good", SHA256, "b.txt", None).write_bytes(b"spoilt")
+    assert (path := fetch(f"{server.url}/good", SHA256, "b.txt", None)).read_bytes() == CONTENT
+    path.write_bytes(b"spoilt")
+    with pytest.raises(MgmoError, match="--data-dir"):
+        fetch(f"{server.url}/missing", SHA256, "b.txt", None)
+    assert not path.exists()
+
+
 def test_the_data_folder_comes_first_and_is_checked(server, tmp_path):
     (tmp_path / "b.txt").write_bytes(CONTENT)
     assert fetch(f"{server.url}/good", SHA256, "b.txt", tmp_path) == tmp_path / "b.txt"

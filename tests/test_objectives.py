@@ -63,6 +63,14 @@ def test_fast_path_and_literal_form_draw_alike(tokenizer, strategy):
     assert abs(fast - literal) < 0.02
 
 
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_batch_with_nothing_to_mask_has_a_finite_loss_and_gradient(tokenizer, strategy):
+    model, batch = new(CMLM), Batch.of([[5], [6]], [[7], [8]])
+    for objective in (FillBlanks(model), MgMO(model, tokenizer, MgmoSettings(strategy=strategy, gamma=math.inf))):
+        loss = objective(batch)["loss"]
+        assert loss.isfinite() and gradient(loss, model).isfinite().all()
+
+
 def test_samples_hold_real_tokens_and_keep_one():
     tokens, chosen = samples_of(new(CMLM), MgmoSettings(gamma=0.1, samples=500)).draws
     assert ((tokens == PAD) | (tokens >= FIRST_TOKEN)).all()

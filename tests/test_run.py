@@ -2,35 +2,27 @@
 
 import gzip
 import re
-import shutil
-import subprocess
-import time
+from itertools import cycle
 
 import pandas as pd
 import pytest
 import sacrebleu
-from conftest import MGMO, TINY, mgmo, write_corpus
+import torch
+from conftest import TINY, mgmo, trained, weights, write_corpus
 
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
 from mgmo_nb.data import TokenStore
+from mgmo_nb.experiments import steps
 from mgmo_nb.experiments.recipe import built_in_recipes, load_recipe
+from mgmo_nb.experiments.stage import Job
+from mgmo_nb.experiments.steps import distill
+from mgmo_nb.experiments.trainer import Stepper
+from mgmo_nb.experiments.translator import Hypothesis
 from mgmo_nb.report.results import Results
+from mgmo_nb.text.tokenizer import Tokenizer
 
 SYSTEMS = ["teacher", "cmlm", "xe_control", "mo", "mgmo"]
-
-
-@pytest.fixture
-def folder(finished, tmp_path):
-    return shutil.copytree(finished.folder, tmp_path / "run")
-
-
-def weights(folder, system):
-    return (folder / "models" / system / "model.safetensors").read_bytes()
-
-
-def trained(folder):
-    return {path.parent.parent.name for path in folder.glob("stages/*/*/model.safetensors")}
 
 
 def test_scores_are_sacrebleus_of_the_files(finished):
@@ -43,7 +35,7 @@ def test_scores_are_sacrebleus_of_the_files(finished):
         assert row.bleu == pytest.approx(sacrebleu.corpus_bleu(lines, [references]).score, abs=1e-3)
         assert row.chrf == pytest.approx(sacrebleu.corpus_chrf(lines, [references]).score, abs=1e-3)
     assert scores.chrf.min() > 25  # they have learned something
-    assert len({weights(finished.folder, system) for system in SYSTEMS}) == 5
+    assert len(set(weights(finished.folder).values())) == 5
 
 
 def test_distillation_keeps_every_pair_in_order(finished):
@@ -53,6 +45,39 @@ def test_distillation_keeps_every_pair_in_order(finished):
     teacher = Translator.load(finished.folder / "models/teacher")
     source, target = (teacher.tokenizer.decode(side.tolist()) for side in distilled[559])
     assert teacher.translate([source], beam=2) == [target]
+
+
+def test_where_the_teacher_writes_nothing_the_human_target_stays(finished, tmp_path, monkeypatch):
+    data, teacher = (next(finished.folder.glob(f"stages/{name}-*")) for name in ("data", "teacher"))
+    space = Tokenizer.load(data).encode("☃")[:1]
+    outputs = cycle([Hypothesis([], []), Hypothesis(space, [0.0]), Hypothesis([300], [0.0]), Hypothesis([301], [0.0])])
+    monkeypatch.setattr(Translator, "generate", lambda self, sources, decoding: [next(outputs) for _ in sources])
+    job = Job("distill", tmp_path, torch.device("cpu"))
+    assert "560 sources; for 280 it wrote nothing" in distill(job, data, teacher, beam=1)["note"]
+    raw, written = (
+        TokenStore(data),
+        [target.tolist() for _, target in map(TokenStore(tmp_path).__getitem__, range(560))],
+    )
+    assert written == [raw[n][1].tolist() if n % 4 < 2 else [298 + n % 4] for n in range(560)]
+
+    monkeypatch.setattr(Translator, "generate", None)  # a stage that is called again finds its checkpoints
+    distill(job, data, teacher, beam=1)
+    assert TokenStore(tmp_path)[559][1].tolist() == [301]
+
+
+def test_fine_tuning_starts_with_a_new_optimiser_schedule_and_best_score(folder, own, monkeypatch):
+    seen, step = [], Stepper.__call__
+
+    def watched(self, parts, rate):
+        seen.append((len(self.optimizer.state) > 0, rate))
+        return step(self, parts, rate)
+
+    monkeypatch.setattr(Stepper, "__call__", watched)
+    monkeypatch.setattr(steps, "validation_bleu", lambda *arguments: -1.0)  # below all that the base scored
+    changes = [*own, "run.systems=mgmo", "finetune.updates=4", "finetune.warmup=0.5", "finetune.learning_rate=0.5"]
+    results = mgmo_nb.run(TINY, folder, changes=[*changes, "mgmo.weight=1e-9", "finetune.final_rate=1"])
+    assert seen == [(False, 0.25), (True, 0.5), (True, 0.5), (True, 0.5)]
+    assert results.costs().kept.iloc[-1] == "update 4 (validation -1.00)"
 
 
 def test_the_report_stands_alone_and_keeps_text_as_text(folder, own, tmp_path):
@@ -70,7 +95,7 @@ def test_a_change_redoes_only_what_it_reaches_and_loses_nothing(folder, finished
 
     mgmo_nb.run(TINY, folder, changes=[*own, "mgmo.gamma=1", "run.seeds=1,2", "run.systems=cmlm,mgmo"])
     assert sorted(name.partition("-")[0] for name in trained(folder) - before) == ["mgmo.seed1", "mgmo.seed2"]
-    assert len({weights(folder, "mgmo"), weights(folder, "mgmo.en-de.seed2"), weights(finished.folder, "mgmo")}) == 3
+    assert len({weights(folder)["mgmo"], weights(folder)["mgmo.en-de.seed2"], weights(finished.folder)["mgmo"]}) == 3
     assert Results(folder / "earlier/1").scores.equals(finished.scores)
 
 
@@ -80,21 +105,6 @@ def test_the_same_text_saved_otherwise_is_the_same_corpus(folder, pairs, tmp_pat
     (tmp_path / "c.de.gz").write_bytes(gzip.compress("\n".join(target for _, target in pairs).encode("utf-8-sig")))
     mgmo_nb.run(TINY, folder, changes={"data.train": tmp_path / "c", "run.systems": "cmlm"})
     assert trained(folder) == before
-
-
-def test_a_killed_run_ends_with_the_same_weights(folder, finished, own):
-    for stage in [*folder.glob("stages/*cmlm*"), *folder.glob("stages/*mgmo*")]:
-        shutil.rmtree(stage)
-    arguments = ["run", TINY, "--run-dir", folder, "--set", *own, "--set", "run.systems=cmlm,mgmo"]
-    with subprocess.Popen([*MGMO, *arguments], stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not list(folder.glob("stages/cmlm-*/checkpoints/last.pt")):
-            time.sleep(0.005)
-        with pytest.raises(MgmoError, match="Another run"):
-            mgmo_nb.run(TINY, folder, changes=own)
-        process.kill()
-    assert not list(folder.glob("stages/mgmo*/done.json"))
-    assert "mgmo" in mgmo(*arguments)
-    assert all(weights(folder, system) == weights(finished.folder, system) for system in ("cmlm", "mgmo"))
 
 
 def test_a_record_has_numbers_only(folder, finished, own, tmp_path):
@@ -132,6 +142,11 @@ def test_the_benchmark_measures_both_forms(folder, own, tmp_path):
         ("gamma=2", "mgmo.gamma"),
         ("run.systems=mgm", "Did you mean mgmo"),
         ("model.heads=5", "must divide"),
+        ("mgmo.samples=1025", "less than or equal to 1024"),
+        ("cleaning.max_tokens=5000", "less than or equal to 4096"),
+        ("cmlm.tokens=1000001", "less than or equal to 1000000"),
+        ("tokenizer.vocab_size=300000", "less than or equal to 256000"),
+        ("decoding.beam=101", "less than or equal to 100"),
         ("data.valid={folder}/missing", "Found neither"),
         ("data.test={folder}/uneven", "has 2 lines but .* has 1"),
     ],
@@ -142,6 +157,18 @@ def test_bad_input_is_refused_before_any_work(tmp_path, own, change, message):
     with pytest.raises(MgmoError, match=message):
         mgmo_nb.run(TINY, tmp_path / "run", changes=[*own, change.format(folder=tmp_path)])
     assert not (tmp_path / "run").exists()
+
+
+def test_a_model_too_large_for_any_machine_is_refused():
+    with pytest.raises(MgmoError, match="model.width.* billion weights"):
+        load_recipe("own", ["model.width=8192", "model.decoder_layers=100"])
+
+
+def test_a_users_files_are_not_taken_for_a_run_or_a_record(tmp_path, own):
+    (tmp_path / "curves.csv").write_text("mine")
+    assert "in the way" in mgmo("run", TINY, "--set", *own, "--run-dir", tmp_path, ok=False)
+    assert "curves.csv exists" in mgmo("run", TINY, "--run-dir", tmp_path / "run", "--record", tmp_path, ok=False)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
 def test_own_says_what_it_needs(tmp_path):

@@ -4,9 +4,12 @@ import json
 import unicodedata
 
 import pytest
+import sacrebleu
 from conftest import mgmo
 
+from mgmo_nb import MgmoError
 from mgmo_nb.metrics.files import score_files
+from mgmo_nb.metrics.scores import Scorer, corpus_bleu
 
 
 @pytest.fixture
@@ -39,3 +42,22 @@ def test_decomposed_accents_get_a_warning(files):
 def test_unequal_files_are_refused(files):
     ref, _, short = files
     assert "has 1 lines but" in mgmo("score", short, "--ref", ref, ok=False)
+
+
+@pytest.mark.parametrize("references", [["a b", "c d", "e f"], [["a b", "c d"]], [["a b"], ["c d"]], "ab"])
+def test_references_of_another_length_or_nesting_are_refused(references):
+    with pytest.raises(MgmoError, match="references"):
+        corpus_bleu(["a b", "c d"], references)
+
+
+def test_a_text_without_line_breaks_is_refused_before_it_is_scored(files):
+    ref, hyp, _ = files
+    hyp.write_text("Da.\n" + "da " * 1001)
+    assert "hyp, line 2: over 1,000 words" in mgmo("score", hyp, "--ref", ref, ok=False)
+
+
+@pytest.mark.parametrize("poor", ["", "xyz"])
+def test_a_few_lines_of_which_some_score_nothing_still_get_intervals(poor):
+    references, hypotheses = ["a b c d e", "f g h i j"], ["a b c d e", poor]
+    row = Scorer(references).score(hypotheses)
+    assert row["chrf"] == sacrebleu.corpus_chrf(hypotheses, [references]).score and row["chrf_ci"] == 50

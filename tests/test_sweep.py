@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -16,11 +15,6 @@ from mgmo_nb.experiments.record import write_record
 from mgmo_nb.experiments.sweep import _points, sweep
 from mgmo_nb.report.results import Results
 from mgmo_nb.report.sweeps import Sweep
-
-
-@pytest.fixture
-def folder(finished, tmp_path):
-    return shutil.copytree(finished.folder, tmp_path / "run")
 
 
 def stages(folder, pattern="*/*/model.safetensors"):

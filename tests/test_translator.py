@@ -1,20 +1,15 @@
-"""Translating, from Python and from the command line."""
-
-import gzip
-import json
-import os
-import shutil
-import subprocess
+"""What `Translator` and its tokenizer promise."""
 
 import pytest
-from conftest import MGMO, mgmo
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mgmo_nb import MgmoError, Translator
 from mgmo_nb.core.messages import MgmoWarning
+from mgmo_nb.models.transformer import Decoding, Output
 from mgmo_nb.text.lines import normalize
-from mgmo_nb.text.tokenizer import FIRST_TOKEN, Tokenizer
+from mgmo_nb.text.tokenizer import FIRST_TOKEN, MASK, Tokenizer
 
 
 @pytest.fixture(scope="module", params=["teacher", "mgmo"])
@@ -23,20 +18,22 @@ def translator(request, finished):
 
 
 @pytest.fixture(scope="module")
-def model(finished):
-    return finished.folder / "models" / "mgmo"
+def alone(translator, pairs):
+    sentences = ["", "The man.", *(source for source, _ in pairs[:12]), pairs[8][0] + " " + pairs[9][0]]
+    return {sentence: translator.translate([sentence])[0] for sentence in sentences}
 
 
-def test_a_translation_ignores_its_batch_and_order(translator, pairs):
-    sentences = ["The man.", *(source for source, _ in pairs[:8]), pairs[8][0] + " " + pairs[9][0]]
-    alone = [translator.translate([sentence])[0] for sentence in sentences]
-    assert translator.translate(sentences) == alone == translator.translate(sentences[::-1])[::-1]
-    assert len(set(alone)) > 2
+@settings(max_examples=15)
+@given(data=st.data())
+def test_a_translation_ignores_its_batch_and_order(translator, alone, data):
+    sentences = data.draw(st.lists(st.sampled_from(list(alone)), min_size=2, max_size=20))
+    assert translator.translate(sentences) == [alone[sentence] for sentence in sentences]
+    assert len(set(alone.values())) > 3
 
 
 @pytest.mark.filterwarnings("ignore::mgmo_nb.core.messages.MgmoWarning")
 @settings(max_examples=15)
-@given(st.lists(st.text(max_size=20), max_size=4))
+@given(st.lists(st.text(max_size=20).filter(lambda text: "\0" not in text), max_size=4))
 def test_one_line_out_for_each_line_in(translator, sentences):
     outputs = translator.translate(sentences)
     assert [len(output.splitlines()) for output in outputs] == [bool(sentence.strip()) for sentence in sentences]
@@ -69,50 +66,47 @@ def test_more_passes_warn_after_fine_tuning(model):
         Translator.load(model).translate(["The man."], passes=4)
 
 
-def test_command_python_and_run_agree(finished, model):
-    sources = (finished.folder / "test.en").read_text()
-    scored = (finished.folder / "hypotheses/test/mgmo.en-de.seed1.collapsed.txt").read_text()
-    assert mgmo("translate", model, stdin=f"\ufeff\r\n{sources}") == f"\n{scored}"
-    assert Translator.load(model).translate(sources.splitlines()) == scored.splitlines()
-
-
-def test_output_goes_where_the_path_leads(finished, model, tmp_path):
-    source = finished.folder / "test.en"
-    expected = (finished.folder / "hypotheses/test/mgmo.en-de.seed1.collapsed.txt").read_bytes()
-    (link := tmp_path / "link.gz").symlink_to(tmp_path / "real.gz")
-    mgmo("translate", model, "-i", source, "-o", link)
-    assert link.is_symlink() and gzip.decompress((tmp_path / "real.gz").read_bytes()) == expected
-
-    os.mkfifo(pipe := tmp_path / "pipe")
-    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
-    mgmo("translate", model, "-i", source, "-o", pipe)
-    assert os.read(reader, 1 << 16) == expected
-
-    (log := tmp_path / "log").write_bytes(b"before\n")
-    with log.open("ab") as file:
-        subprocess.run([*MGMO, "translate", model, "-i", source, "-o", log], stdout=file, check=True)
-    assert log.read_bytes() == b"before\n" + expected
-
-
-def test_a_refused_translation_destroys_nothing(model, tmp_path):
-    (latin := tmp_path / "in.txt").write_bytes("The man.\nGröße\n".encode("latin-1"))
-    (output := tmp_path / "out.txt").write_text("earlier")
-    assert "line 2" in mgmo("translate", model, "-i", latin, "-o", output, ok=False)
-    assert "input too" in mgmo("translate", model, "-i", output, "-o", output, ok=False)
-    assert output.read_text() == "earlier"
-
-
 @pytest.mark.parametrize(
-    "name, spoil, message",
-    [
-        ("tokenizer.model", lambda content: content + b" ", "not the one"),
-        ("model.safetensors", lambda content: content[:999], "damaged"),
-        ("config.json", lambda content: json.dumps({**json.loads(content), "format": 99}).encode(), "Upgrade"),
-    ],
+    "sentence, message",
+    [(None, "NoneType, not text"), ("a\udcff", "U.DCFF is not text"), ("a" * 1_000_001, "over 1,000,000")],
+    ids=["none", "surrogate", "huge"],
 )
-def test_a_spoilt_model_folder_is_refused(model, tmp_path, name, spoil, message):
-    copy = shutil.copytree(model, tmp_path / "moved")
-    Translator.load(copy)
-    (copy / name).write_bytes(spoil((copy / name).read_bytes()))
-    with pytest.raises(MgmoError, match=message):
-        Translator.load(copy)
+def test_what_is_no_sentence_is_refused(translator, sentence, message):
+    with pytest.raises(MgmoError, match=f"Sentence 2.*{message}"):
+        translator.translate(["The man.", sentence])
+
+
+def test_a_small_text_gets_the_vocabulary_that_it_fills(capsys):
+    tokenizer = Tokenizer.train(["Ein Satz.", "A sentence."], vocab_size=4000)
+    assert len(tokenizer) < 4000 and f"vocabulary of {len(tokenizer)} tokens" in capsys.readouterr().err
+    assert tokenizer.decode(tokenizer.encode("Größe ½ … ™ ș")) == "Größe ½ … ™ ș"
+
+
+def test_a_model_that_writes_line_breaks_and_controls_keeps_its_lines(translator, monkeypatch):
+    the, breaks = translator.tokenizer.encode("The"), [FIRST_TOKEN + byte for byte in "\n\r\x0c\u2028\x85\0".encode()]
+
+    def writing(ids):
+        rows = torch.tensor([ids, ids])
+        monkeypatch.setattr(translator.model, "generate", lambda *arguments: Output(rows, torch.zeros(rows.shape)))
+        return translator.translate(["A man.", "", "A child."])
+
+    assert writing([*the, *breaks, MASK, *the]) == ["The The", "", "The The"]
+    with pytest.warns(MgmoWarning, match="only white space for 2 line"):
+        assert writing([MASK, *breaks]) == ["A man.", "", "A child."]
+
+
+@pytest.mark.parametrize("leaning", [-1, 1], ids=["to nothing", "past the limit"])
+def test_a_predicted_length_is_clamped(model, leaning):
+    translator = Translator.load(model, "cpu")
+    offsets, limit = translator.model.length_predictor.offsets, translator.model.max_tokens
+    offsets.bias.data = leaning * 100.0 * torch.arange(len(offsets.bias))
+    found = translator.generate([[300], [300] * limit], Decoding(length_candidates=1))
+    assert [len(ids) for ids, _ in found] == ([1, 1] if leaning < 0 else [12, limit])
+    assert all(translator.translate(["A", "The man."], length_candidates=100))
+
+
+@pytest.mark.parametrize("line", ["", " " * 100_000], ids=["short", "long"])
+def test_streaming_holds_a_bounded_part_of_the_input(translator, line):
+    lines = iter([line] * 10_000)
+    assert next(translator.stream(lines, Decoding())) == ""
+    assert 10_000 - len(list(lines)) <= (6 if line else 2000)

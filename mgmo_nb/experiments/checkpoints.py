@@ -8,15 +8,17 @@ __all__ = ['Progress', 'Checkpoints']
 # %% ../../nbs/experiments/checkpoints.ipynb #c6630ba1
 import io
 import pickle
+import zipfile
+import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from ..core.files import write_bytes
-from ..core.messages import MgmoError
+from ..core.messages import MgmoError, warn
 
 # %% ../../nbs/experiments/checkpoints.ipynb #093f57ae
 @dataclass
@@ -30,45 +32,72 @@ class Progress:
     best: list[tuple[float, int]] = field(default_factory=list)  # validation score and update, the best first
     kept: str = ""  # which weights training ended with
 
-# %% ../../nbs/experiments/checkpoints.ipynb #c159596f
+# %% ../../nbs/experiments/checkpoints.ipynb #9946e43a
+def _write(path: Path, content: dict[str, Any]) -> None:
+    torch.save(content, buffer := io.BytesIO())
+    write_bytes(path, buffer.getvalue())
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    "Nothing, if the file is missing or damaged."
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return None if archive.testzip() else torch.load(path, map_location="cpu", weights_only=True)
+    except (zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, RuntimeError, ValueError, OSError, EOFError):
+        return None
+
+
 class Checkpoints:
-    "The checkpoints of one module and its optimiser, in a folder."
+    "The checkpoints of one module and its optimiser, in a folder. Of several processes, only one `writes`."
 
-    def __init__(self, folder: Path, module: nn.Module, optimizer: torch.optim.Optimizer, keep: int) -> None:
-        self.folder, self.module, self.optimizer, self.keep = folder, module, optimizer, keep
+    def __init__(
+        self, folder: Path, module: nn.Module, optimizer: torch.optim.Optimizer, keep: int, writes: bool = True
+    ) -> None:
+        self.folder, self.module, self.optimizer, self.keep, self.writes = folder, module, optimizer, keep, writes
+        self._earlier: list[Path] = []  # the files of the state before the next
 
-    def _path(self, update: int) -> Path:
-        return self.folder / f"update-{update}.safetensors"
+    def _files(self, progress: Progress) -> list[Path]:
+        "A state, and the best weights that it names."
+        return [self.folder / f"state-{progress.update}.pt", *(self._best(update) for _, update in progress.best)]
+
+    def _best(self, update: int) -> Path:
+        return self.folder / f"best-{update}.pt"
 
     def resume(self) -> Progress:
-        "Restore the last checkpoint, if there is one."
-        if not (path := self.folder / "last.pt").exists():
-            return Progress()
-        try:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
-            raise MgmoError(f"{path} is damaged. Delete it to start this stage again.") from None
-        self.module.load_state_dict(state["module"])
-        self.optimizer.load_state_dict(state["optimizer"])
-        return Progress(**state["progress"])
+        "Restore the last checkpoint that is whole, if there is one."
+        progress = Progress()
+        for path in sorted(self.folder.glob("state-*.pt"), key=lambda path: (len(path.name), path.name), reverse=True):
+            state = _read(path)
+            if state and all(map(_read, self._files(Progress(**state["progress"]))[1:])):
+                self.module.load_state_dict(state["module"])
+                self.optimizer.load_state_dict(state["optimizer"])
+                progress = Progress(**state["progress"])
+                break
+            warn(f"The checkpoint {path} is damaged, so the updates that led to it are done again.")
+        self._earlier = self._files(progress)
+        return progress
 
     def save(self, progress: Progress, score: float) -> None:
         "Save the present state, whose validation score is `score`. Of equal scores the later counts as better."
         progress.best = sorted([*progress.best, (score, progress.update)], reverse=True)[: self.keep]
-        wanted = {self._path(update) for _, update in progress.best}
-        if self._path(progress.update) in wanted:
+        if not self.writes:
+            return
+        files = self._files(progress)
+        if self._best(progress.update) in files:
             trained = {name: value.detach() for name, value in self.module.named_parameters() if value.requires_grad}
-            write_bytes(self._path(progress.update), safetensors.torch.save(trained))
-        buffer, state = io.BytesIO(), {"module": self.module.state_dict(), "optimizer": self.optimizer.state_dict()}
-        torch.save({**state, "progress": asdict(progress)}, buffer)
-        write_bytes(self.folder / "last.pt", buffer.getvalue())
-        for path in set(self.folder.glob("update-*.safetensors")) - wanted:
+            _write(self._best(progress.update), trained)
+        state = {"module": self.module.state_dict(), "optimizer": self.optimizer.state_dict()}
+        _write(files[0], {**state, "progress": asdict(progress)})
+        for path in set(self.folder.glob("*.pt")) - {*files, *self._earlier}:
             path.unlink()
+        self._earlier = files
 
     def load_mean(self, updates: list[int]) -> None:
         "Give the module the mean of the weights kept at `updates`."
         total: dict[str, Tensor] = {}
         for update in updates:
-            for name, value in safetensors.torch.load_file(self._path(update)).items():
+            if (weights := _read(self._best(update))) is None:
+                raise MgmoError(f"{self._best(update)} is damaged. Run again, and it is made anew.")
+            for name, value in weights.items():
                 total[name] = total.get(name, 0) + value / len(updates)
-        self.module.load_state_dict(total, strict=False)  # frozen weights and buffers are only in `last.pt`
+        self.module.load_state_dict(total, strict=False)  # frozen weights and buffers are only in the states

@@ -8,9 +8,11 @@ __all__ = ['app', 'bench', 'main']
 # %% ../../nbs/experiments/cli.ipynb #9dfc91d4
 import json
 import os
+import signal
 import sys
 import warnings
 from io import BufferedIOBase
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, cast
 
@@ -19,8 +21,8 @@ from typer import Argument, Option
 
 import mgmo_nb
 from ..core.files import write_output, write_table
-from ..core.messages import MgmoError, say, show_warning
-from ..text.lines import read_lines, stream_lines
+from ..core.messages import MgmoError, MgmoWarning, say, show_warning
+from ..text.lines import read_blocks, stream_blocks
 
 # %% ../../nbs/experiments/cli.ipynb #08ec7982
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -199,7 +201,7 @@ def _bench_crt(
         write_table(record, table)
 
 # %% ../../nbs/experiments/cli.ipynb #a54b7220
-def _same_file(path: Path, other: Path | int) -> bool:
+def _same_file(path: Path | int, other: Path | int) -> bool:
     return os.path.exists(path) and os.path.exists(other) and os.path.samefile(path, other)
 
 
@@ -222,17 +224,25 @@ def _translate(
 
     if _same_file(output, sys.stdout.fileno()):  # such as /dev/stdout
         output = Path("-")
-    if output.is_file() and _same_file(output, sys.stdin.fileno() if input == Path("-") else input):
-        raise MgmoError(f"{output} is the input too, and its text would be lost. Name another output file.")
+    written = sys.stdout.fileno() if output == Path("-") else output
+    if os.path.isfile(written) and _same_file(written, sys.stdin.fileno() if input == Path("-") else input):
+        raise MgmoError("The output file is the input too, and its text would be spoilt. Name another output file.")
     decoding = Decoding(beam=beam, length_candidates=length_candidates, passes=passes)
     translator = Translator.load(model_dir, device or find_workspace().device)
-    stdin = stream_lines(cast(BufferedIOBase, sys.stdin.buffer), "standard input", encoding)
-    lines = translator.stream(stdin if input == Path("-") else read_lines(input, encoding), decoding, collapse)
+    warnings.simplefilter("always", MgmoWarning)  # or Python would remember each one, to show it only once
+    if sys.platform != "win32":
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end in silence when the reader does, as `head` expects
+    if input == Path("-"):
+        sources = stream_blocks(cast(BufferedIOBase, sys.stdin.buffer), "standard input", encoding)
+    else:
+        sources = read_blocks(input, encoding)
+    blocks = translator.stream_blocks(sources, decoding, collapse)
     if output != Path("-"):
-        return write_output(output, lines)
-    for line in lines:
-        sys.stdout.buffer.write(f"{line}\n".encode())
-        sys.stdout.buffer.flush()
+        return write_output(output, chain.from_iterable(blocks))
+    with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
+        for lines in blocks:
+            stdout.write("".join(f"{line}\n" for line in lines).encode())
+            stdout.flush()
 
 
 _Reference = Annotated[Path, Option(help="The references, line by line.")]
@@ -287,6 +297,6 @@ def main() -> None:
     warnings.showwarning = show_warning
     try:
         app(prog_name="mgmo")
-    except MgmoError as error:
+    except (MgmoError, OSError) as error:
         say(f"Error: {error}")
         sys.exit(1)

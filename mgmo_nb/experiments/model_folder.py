@@ -12,9 +12,10 @@ from pathlib import Path
 import safetensors.torch
 from safetensors import SafetensorError
 
-from ..core.files import read_json, write_bytes, write_json
+from ..core.files import read_versioned, write_bytes, write_json
 from ..core.messages import MgmoError
 from ..core.settings import Settings
+from ..data import CleaningSettings
 from ..models.teacher import Teacher
 from ..models.transformer import ModelSettings, Transformer
 from ..nat_model import CMLM
@@ -42,7 +43,7 @@ def save_model(folder: Path, model: Transformer, tokenizer: Tokenizer, about: Ab
     tokenizer.save(folder)
     write_bytes(folder / "model.safetensors", safetensors.torch.save(model.state_dict()))
     config = {"format": _FORMAT, "kind": model.kind, "size": dict(model.size), "max_tokens": model.max_tokens}
-    write_json(folder / "config.json", {**config, "tokenizer_sha256": tokenizer.sha256, "about": dict(about)})
+    write_json(folder / "config.json", {**config, "tokenizer_sha256": tokenizer.fingerprint, "about": dict(about)})
 
 
 def load_model(folder: Path) -> tuple[Transformer, Tokenizer, About]:
@@ -52,18 +53,18 @@ def load_model(folder: Path) -> tuple[Transformer, Tokenizer, About]:
             raise MgmoError(
                 f"{folder} is not a model folder: it has no {name}. A run keeps its models in models/SYSTEM."
             )
-    config = read_json(folder / "config.json")
+    config = read_versioned(folder / "config.json", _FORMAT)
+    if hashlib.sha256((folder / "tokenizer.model").read_bytes()).hexdigest() != config.get("tokenizer_sha256"):
+        raise MgmoError(f"{folder}: tokenizer.model is not the one that this model was trained with. Restore it.")
     try:
-        if config["format"] > _FORMAT:
-            raise MgmoError(
-                f"{folder} has format {config['format']}; this version reads up to {_FORMAT}. Upgrade mgmo_nb."
-            )
-        if hashlib.sha256((folder / "tokenizer.model").read_bytes()).hexdigest() != config["tokenizer_sha256"]:
-            raise MgmoError(f"{folder}: tokenizer.model is not the one that this model was trained with. Restore it.")
-        tokenizer = Tokenizer.load(folder)
-        model = KINDS[config["kind"]](ModelSettings(**config["size"]), len(tokenizer), config["max_tokens"])
-        model.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
+        tokenizer, size = Tokenizer.load(folder), ModelSettings(**config["size"])
+        weights = safetensors.torch.load_file(folder / "model.safetensors")
+        if size.weights > sum(tensor.numel() for tensor in weights.values()):  # before that much memory is taken
+            raise ValueError("its config names a larger model than its weights fill")
+        max_tokens = CleaningSettings(max_tokens=config["max_tokens"]).max_tokens
+        model = KINDS[config["kind"]](size, len(tokenizer), max_tokens)
+        model.load_state_dict(weights)
         return model.eval(), tokenizer, About(**config["about"])
-    except (KeyError, TypeError, RuntimeError, SafetensorError) as error:
+    except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError, MgmoError) as error:
         reason = f"{type(error).__name__}: {str(error).splitlines()[0]}"
         raise MgmoError(f"{folder} is damaged, or not a model of ours ({reason}). Restore it from a copy.") from error

@@ -23,6 +23,7 @@ from .hardware import choose_device, code_version
 from .plan import Plan
 from .recipe import Changes, load_recipe, parse_changes, spell
 from .run_folder import claim, is_published, publishing
+from .spool import located, spooled
 from .stage import Workshop, in_order
 from .tables import Tables
 from ..report.page import write_report
@@ -58,11 +59,12 @@ class Request:
         recipe, data_dir = recipe or workspace.recipe, data_dir or workspace.data_dir
         folder = Path(run_dir or workspace.runs_dir / Path(recipe).stem).expanduser()
         data = Path(data_dir).expanduser() if data_dir else None
-        return cls(recipe, folder, data, parse_changes(changes), scale, device or workspace.device, jobs)
+        changes = spooled(recipe, parse_changes(changes), folder)
+        return cls(recipe, folder, data, changes, scale, device or workspace.device, jobs)
 
     def plan(self) -> Plan:
         recipe = load_recipe(self.recipe, self.changes, self.scale)
-        plan = Plan(recipe, open_corpus(recipe.data, self.data_dir))
+        plan = Plan(recipe, open_corpus(located(recipe.data, self.run_dir), self.data_dir))
         plan.models()  # refuses a system that does not exist
         return plan
 
@@ -107,9 +109,9 @@ def run(
 ) -> Results:
     """Train and score a recipe's systems, doing only what `run_dir` does not hold yet.
 
-    `recipe` is a built-in name or a path. `changes` is like `{"mgmo.gamma": 2}` or `["mgmo.gamma=2"]`. `scale`
-    multiplies every number of updates. `jobs` stages run side by side; above 1, a script needs
-    `if __name__ == "__main__"`.
+    `recipe` is a built-in name or a path. `changes` is like `{"mgmo.gamma": 2}` or `["mgmo.gamma=2"]`; where a
+    setting names text, as `data.train` does, any iterable of pairs or sentences will do. `scale` multiplies every
+    number of updates. `jobs` stages run side by side; above 1, a script needs `if __name__ == "__main__"`.
     """
     started, request = time.perf_counter(), Request.of(recipe, run_dir, data_dir, changes, scale, device, jobs)
     hardware, plan, folder = choose_device(request.device), request.plan(), request.run_dir

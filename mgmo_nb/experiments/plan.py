@@ -15,9 +15,10 @@ from typing import Any
 from ..core.messages import MgmoError
 from ..core.settings import suggest
 from ..crt_bt import BT_SYSTEMS, variant
-from ..data import Corpus
+from ..data import CleaningSettings, Corpus
 from .bt_steps import train_both_ways, train_prior
 from .evaluation import evaluate
+from .given import GivenModel, take_distilled, take_model
 from .recipe import Recipe
 from .stage import Stage
 from .steps import Conditions, distill, finetune, prepare, pretrain
@@ -51,9 +52,18 @@ class Plan:
         return f"{self.corpus.source}-{self.corpus.target}"
 
     @cached_property
+    def given(self) -> GivenModel | None:
+        return GivenModel.open(self.recipe.run.base_model, self.direction) if self.recipe.run.base_model else None
+
+    @property
+    def cleaning(self) -> CleaningSettings:
+        own = self.recipe.cleaning
+        return own.but(max_tokens=min(own.max_tokens, self.given.max_tokens)) if self.given else own
+
+    @cached_property
     def data(self) -> Stage:
-        inputs = {"corpus": self.corpus, "cleaning": self.recipe.cleaning, "tokenizer": self.recipe.tokenizer}
-        return Stage("data", prepare, inputs)
+        tokenizer = self.given.tokenizer if self.given else self.recipe.tokenizer
+        return Stage("data", prepare, {"corpus": self.corpus, "cleaning": self.cleaning, "tokenizer": tokenizer})
 
     @cached_property
     def teacher(self) -> Stage:
@@ -64,11 +74,17 @@ class Plan:
     @cached_property
     def pairs(self) -> Stage:
         "What one-pass models train on."
-        inputs = {"data": self.data, "teacher": self.teacher, "beam": self.recipe.distill.beam}
-        return Stage("distill", distill, inputs) if self.recipe.distill.enabled else self.data
+        if corpus := self.corpus.distilled:
+            return Stage("distill", take_distilled, {"data": self.data, "corpus": corpus, "cleaning": self.cleaning})
+        if self.given or not self.recipe.distill.enabled:
+            return self.data
+        return Stage("distill", distill, {"data": self.data, "teacher": self.teacher, "beam": self.recipe.distill.beam})
 
     @cached_property
     def cmlm(self) -> Stage:
+        if self.given:
+            inputs = {"data": self.data, "given": self.given, "collapse": self.recipe.run.validate_collapsed}
+            return Stage("cmlm", take_model, inputs)
         return self._pretrained("cmlm", self.pairs, self.recipe.cmlm, self._conditions(self.recipe.run.base_seed))
 
     def _conditions(self, seed: int) -> Conditions:
@@ -113,6 +129,8 @@ class Plan:
     @cached_property
     def two_bases(self) -> Stage:
         "A translator for each direction, from the pairs alone."
+        if self.given:
+            raise MgmoError("Back-translation trains its own base models. Unset run.base_model.")
         return self._both_ways("base", self.recipe.run.base_seed, base=self.recipe.model, training=self.recipe.teacher)
 
     @cached_property
@@ -152,7 +170,9 @@ class Plan:
         for system in (*self.recipe.run.systems, *self.recipe.run.one_seed):
             if system not in _SYSTEMS:
                 raise MgmoError(f"[run]: {system} is not a system. {suggest(system, _SYSTEMS)}")
-        return [model for system in self.recipe.run.systems for model in _SYSTEMS[system](self, system)]
+        if not (systems := [name for name in self.recipe.run.systems if not (self.given and name == "teacher")]):
+            raise MgmoError("With run.base_model no teacher is trained. Name other run.systems, such as cmlm,mgmo.")
+        return [model for system in systems for model in _SYSTEMS[system](self, system)]
 
     def evaluation(self, model: Trained, split: str) -> Stage:
         inputs = {"model": model.stage, "data": self.data, "direction": model.direction, "split": split}

@@ -39,6 +39,9 @@ class RunSettings(Settings):
     seeds: tuple[int, ...] = Field(default=(1,), min_length=1, description="Each fine-tuning is run once with each.")
     one_seed: tuple[str, ...] = Field(default=(), description="Systems that are run with the first seed only.")
     base_seed: int = Field(default=1, ge=0, lt=2**32, description="Of the models trained from scratch.")
+    base_model: str = Field(
+        default="", description="A one-pass model folder to fine-tune. No teacher or `cmlm` is then trained."
+    )
     precision: Precision = Field(default="auto", description="Of training: `auto`, `bf16` or `fp32`.")
     validate_collapsed: bool = Field(default=True, description="Choose checkpoints by collapsed, not plain, BLEU.")
 
@@ -112,10 +115,10 @@ def _read(recipe: str | Path, beside: Path, seen: tuple[Path, ...] = ()) -> dict
         raise MgmoError(f"{path} extends itself. Make it extend another recipe.")
     own = read_ini(path)
     header = own.pop("recipe", {})
-    if unknown := sorted(set(header) - {"extends", "format"}):
-        raise MgmoError(f"{path}: recipe.{unknown[0]} is not a setting. {suggest(unknown[0], ['extends', 'format'])}")
     if header.get("format", "1") not in map(str, range(1, _FORMAT + 1)):
         raise MgmoError(f"{path} has format {header['format']}; this version reads up to {_FORMAT}. Upgrade mgmo_nb.")
+    if unknown := sorted(set(header) - {"extends", "format"}):
+        raise MgmoError(f"{path}: recipe.{unknown[0]} is not a setting. {suggest(unknown[0], ['extends', 'format'])}")
     sections = _read(header["extends"], path.parent, (*seen, path.resolve())) if header.get("extends") else {}
     for name, values in own.items():
         sections.setdefault(name.strip().lower(), {}).update(values)

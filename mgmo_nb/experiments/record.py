@@ -19,13 +19,22 @@ from ..report.results import Results
 
 # %% ../../nbs/experiments/record.ipynb #6a21a654
 Mode = Literal["new", "overwrite", "add"]
+_MODEL = ["system", "direction", "seed"]
+_KEYS = {  # a record's tables, and the columns that name a row's model
+    "scores": _MODEL,
+    "curves": _MODEL,
+    "confidence": _MODEL,
+    "significance": [*_MODEL, "baseline"],
+    "stages": ["stage"],
+}
 
 
 def check_record(folder: Path, recipe: Recipe, mode: Mode) -> None:
     "Refuse, before any training, a folder that we would spoil."
     if folder.is_file() or (folder / "stages").exists():
         raise MgmoError(f"{folder} cannot hold a record: it is a file or a run folder. Name a folder of its own.")
-    taken = [path for name in ("run.json", "recipe.ini", "scores.csv") if (path := folder / name).exists()]
+    names = ["run.json", "recipe.ini", *(f"{table}.csv" for table in _KEYS)]
+    taken = [path for name in names if (path := folder / name).exists()]
     if taken and mode == "new":
         raise MgmoError(f"{taken[0]} exists. Use --add to extend that record, or --overwrite to replace it.")
     if taken and mode == "add":
@@ -60,16 +69,6 @@ def copy_sweep(run_dir: Path, folder: Path) -> None:
         add_sweep(folder, read_table(run_dir / "sweep.csv"), read_table(run_dir / "sweep_counts.csv"))
 
 # %% ../../nbs/experiments/record.ipynb #6494a5c6
-_MODEL = ["system", "direction", "seed"]
-_KEYS = {
-    "scores": _MODEL,
-    "curves": _MODEL,
-    "confidence": _MODEL,
-    "significance": [*_MODEL, "baseline"],
-    "stages": ["stage"],
-}
-
-
 def _add(results: Results, record: Results, names: list[str]) -> None:
     for name in names:
         if not (record.folder / name).exists():

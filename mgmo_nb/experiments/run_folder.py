@@ -14,11 +14,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..core.files import read_json, write_json
+from ..core.files import read_versioned, write_json
 from ..core.messages import MgmoError, say
+from ..report.results import RUN_FORMAT, read_run
 
 # %% ../../nbs/experiments/run_folder.ipynb #51d74028
-_FORMAT = 1
 _OURS = "*.csv test.* valid.* recipe.ini report.html run.json models hypotheses sentences figures".split()
 
 
@@ -39,21 +39,18 @@ def claim(folder: Path, wait: bool = False) -> Iterator[Path]:
         ) from None
     with lock:
         if not marker.exists():
-            write_json(marker, {"format": _FORMAT})
-        if (found := read_json(marker)["format"]) > _FORMAT:
-            raise MgmoError(f"{folder} has format {found}; this version reads up to {_FORMAT}. Upgrade mgmo_nb.")
+            write_json(marker, {"format": RUN_FORMAT})
+        read_versioned(marker, RUN_FORMAT)
         yield marker.parent
 
 # %% ../../nbs/experiments/run_folder.ipynb #024304df
 def _results_in(folder: Path) -> list[str]:
-    if not (folder / "run.json").is_file():
-        return []
-    return sorted({name.partition("/")[0] for name in read_json(folder / "run.json")["files"]})
+    return sorted({name.partition("/")[0] for name in read_run(folder).get("files", [])})
 
 
 def is_published(folder: Path, key: str) -> bool:
     "Does `folder` hold all the results that have this `key`?"
-    about = read_json(folder / "run.json") if (folder / "run.json").is_file() else {}
+    about = read_run(folder)
     return about.get("key") == key and all((folder / name).is_file() for name in about["files"])
 
 
@@ -66,7 +63,7 @@ def publishing(folder: Path, about: dict[str, object]) -> Iterator[Path]:
         fresh.mkdir(parents=True)
         yield fresh
         files = sorted(path.relative_to(fresh).as_posix() for path in fresh.rglob("*") if path.is_file())
-        write_json(fresh / "run.json", {"format": _FORMAT, **about, "files": files})
+        write_json(fresh / "run.json", {"format": RUN_FORMAT, **about, "files": files})
         new = [*_results_in(fresh), "run.json"]
         if old := [
             name

@@ -19,7 +19,7 @@ from typing import Any
 import torch
 
 from ..core.files import read_json, write_json
-from ..core.messages import say
+from ..core.messages import MgmoError, say
 from ..core.settings import Settings
 from .hardware import code_version, describe, peak_memory_gb, tune_memory
 from .workers import run_side_by_side
@@ -115,7 +115,15 @@ def _sizes(folder: Path) -> dict[str, int]:
 def _make(make: Callable[..., Mapping[str, Any] | None], job: Job, inputs: dict[str, Any], identity: str) -> None:
     tune_memory()
     started = time.perf_counter()
-    facts = make(job, **inputs) or {}
+    try:
+        facts = make(job, **inputs) or {}
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(error):
+            raise
+        raise MgmoError(
+            f"{job.name} ran out of memory. Finished work is kept. Raise that stage's accumulate, or lower its tokens,"
+            " cleaning.max_tokens or --jobs."
+        ) from None
     record = {
         "seconds": round(time.perf_counter() - started, 1),
         **facts,

@@ -7,7 +7,9 @@ __all__ = ['prepare', 'CrossEntropySettings', 'Conditions', 'fit', 'validation_b
            'finetune']
 
 # %% ../../nbs/experiments/steps.ipynb #e481d8f1
+import json
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,8 +19,8 @@ import torch
 from pydantic import Field
 from tqdm.auto import tqdm
 
-from ..core.files import write_json
-from ..core.messages import bars_hidden, say
+from ..core.files import read_json, write_json, write_lines
+from ..core.messages import MgmoError, bars_hidden, say
 from ..core.settings import Settings
 from ..data import CleaningSettings, Corpus, PreparedData, TokenStore, batches, prepare_data
 from .hardware import Precision, uses_bf16
@@ -32,10 +34,10 @@ from ..models.objective import Batch, Objective
 from ..models.teacher import NextToken, Teacher
 from ..models.transformer import Decoding, ModelSettings, TokenModel
 from ..nat_model import CMLM, FillBlanks
-from ..text.tokenizer import TokenizerSettings
+from ..text.tokenizer import Tokenizer, TokenizerSettings
 
 # %% ../../nbs/experiments/steps.ipynb #452c2013
-def prepare(job: Job, corpus: Corpus, cleaning: CleaningSettings, tokenizer: TokenizerSettings) -> None:
+def prepare(job: Job, corpus: Corpus, cleaning: CleaningSettings, tokenizer: TokenizerSettings | Tokenizer) -> None:
     "Tokenize and clean the corpus."
     prepare_data(job.folder, corpus, cleaning, tokenizer)
 
@@ -145,17 +147,26 @@ def distill(job: Job, data: Path, teacher: Path, beam: int) -> dict[str, Any]:
     store, blank = TokenStore(data), 0
     translator = Translator.load(teacher / PreparedData(data).direction, job.device)
 
+    def translated(sources: list[np.ndarray], checkpoint: Path) -> list[list[int]]:
+        with suppress(MgmoError):
+            return read_json(checkpoint)
+        targets = [ids for ids, _ in translator.generate(sources, Decoding(beam=beam))]
+        write_lines(checkpoint, [json.dumps(targets)])
+        return targets
+
     def pairs() -> Iterator[tuple[np.ndarray, list[int] | np.ndarray]]:
         nonlocal blank
         with tqdm(desc=job.name, total=len(store), unit=" pairs", leave=False, disable=bars_hidden()) as bar:
             for start in range(0, len(store), 5000):
                 chunk = [store[n] for n in range(start, min(start + 5000, len(store)))]
-                hypotheses = translator.generate([source for source, _ in chunk], Decoding(beam=beam))
-                for (source, human), (ids, _) in zip(chunk, hypotheses, strict=True):
+                targets = translated([source for source, _ in chunk], job.folder / "checkpoints" / f"{start}.json")
+                for (source, human), ids in zip(chunk, targets, strict=True):
                     wrote = bool(translator.tokenizer.decode(ids))
                     blank += not wrote
                     yield source, ids if wrote else human
                 bar.update(len(chunk))
+                if bar.disable and start + len(chunk) < len(store):
+                    say(f"{job.name}: {start + len(chunk):,} of {len(store):,} pairs")
 
     TokenStore.write(job.folder, pairs())
     note = f"The teacher translated {len(store):,} sources; for {blank:,} it wrote nothing, and the human target stays."

@@ -6,6 +6,7 @@
 __all__ = ['TrainingSettings', 'Stepper', 'train']
 
 # %% ../../nbs/experiments/trainer.ipynb #da0f1081
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +18,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
-from accelerate.utils import send_to_device
+from accelerate.utils import gather_object, send_to_device
 from pydantic import Field
 from tqdm.auto import tqdm
 
@@ -32,7 +33,9 @@ class TrainingSettings(Settings):
     "One stage of training."
 
     updates: int = Field(default=3000, ge=1, description="Steps of the optimiser; `--scale` multiplies this.")
-    tokens: int = Field(default=1500, ge=1, description="Tokens in an update: sentences × the longest, on either side.")
+    tokens: int = Field(
+        default=1500, ge=1, le=10**6, description="Tokens in an update: sentences × the longest, on either side."
+    )
     accumulate: int = Field(default=1, ge=1, description="Compute each update in this many parts, to save memory.")
     learning_rate: float = Field(default=3e-3, gt=0, le=1, description="AdamW's, at its peak.")
     warmup: float = Field(default=0.08, ge=0, le=1, description="The share of the updates in which the rate rises.")
@@ -59,7 +62,12 @@ class Stepper:
         AcceleratorState._reset_state(reset_partial_state=True)  # or a process could use one precision only
         mixed = "bf16" if uses_bf16(precision, device) else "no"
         self.accelerator = Accelerator(cpu=device.type == "cpu", mixed_precision=mixed)
-        self.objective, self.clip = self.accelerator.prepare(objective), settings.clip
+        self.objective = self.accelerator.prepare_model(objective, evaluation_mode=True)  # without DDP: see `_add_up`
+        self.clip, self.rank, self.processes = (
+            settings.clip,
+            self.accelerator.process_index,
+            self.accelerator.num_processes,
+        )
         self.parameters = [p for p in objective.parameters() if p.requires_grad]
         groups = [
             {"params": [p for p in self.parameters if p.dim() > 1], "weight_decay": settings.weight_decay},
@@ -71,11 +79,13 @@ class Stepper:
         "Learn from the parts of one update. Returns its figures, or `None` if it was skipped."
         totals: dict[str, Any] = defaultdict(float)
         self.optimizer.zero_grad()
-        for part in parts:
+        for part in parts[self.rank :: self.processes]:
             figures = self.objective(send_to_device(part, self.accelerator.device))
             self.accelerator.backward(figures["loss"])
             for name, value in figures.items():
                 totals[name] += value.detach()
+        if self.processes > 1:
+            totals = self._add_up(totals)
         totals["gradient_norm"] = self.accelerator.clip_grad_norm_(self.parameters, self.clip)
         values = torch.stack(list(totals.values())).tolist()
         if not np.isfinite(values).all():
@@ -84,6 +94,17 @@ class Stepper:
             group["lr"] = rate
         self.optimizer.step()
         return dict(zip(totals, values, strict=True))
+
+    def _add_up(self, totals: dict[str, Any]) -> dict[str, Any]:
+        "Sum the gradients and the figures over the processes. A parameter that none of them reached keeps no gradient."
+        reached = [p.grad is not None for p in self.parameters]
+        reports = gather_object([(reached, {name: float(value) for name, value in totals.items()})])
+        used = [p for n, p in enumerate(self.parameters) if any(theirs[n] for theirs, _ in reports)]
+        flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in used])
+        for p, total in zip(used, self.accelerator.reduce(flat, "sum").split([p.numel() for p in used]), strict=True):
+            p.grad = total.view_as(p)
+        names = dict.fromkeys(name for _, figures in reports for name in figures)
+        return {name: flat.new_tensor(sum(figures.get(name, 0) for _, figures in reports)) for name in names}
 
 # %% ../../nbs/experiments/trainer.ipynb #9c55895b
 _MOST_SKIPS = 10  # in a row
@@ -107,7 +128,7 @@ def train(
     present weights; higher is better.
     """
     step = Stepper(objective, settings, device, precision)
-    checkpoints = Checkpoints(folder, objective, step.optimizer, settings.average)
+    checkpoints = Checkpoints(folder, objective, step.optimizer, settings.average, writes=step.rank == 0)
     progress = checkpoints.resume()
     if progress.update:
         say(f"{name}: resuming after update {progress.update:,}.")
@@ -117,7 +138,7 @@ def train(
     with tqdm(desc=name, initial=progress.update, total=settings.updates, leave=False, disable=bars_hidden()) as bar:
         for update in range(progress.update + 1, settings.updates + 1):
             started = time.perf_counter()
-            torch.manual_seed(int(np.random.SeedSequence([seed, update]).generate_state(1)[0]))
+            torch.manual_seed(int(np.random.SeedSequence([seed, update]).generate_state(step.rank + 1)[-1]))
             figures = step(next(stream), settings.rate(update))
             progress.update, progress.seconds = update, progress.seconds + time.perf_counter() - started
             bar.update()
@@ -142,7 +163,8 @@ def train(
                 score = validate()
                 objective.train()
                 progress.curves.append((update, "validation", score))
-                checkpoints.save(progress, score)
+                checkpoints.save(progress, -math.inf if math.isnan(score) else score)
+                step.accelerator.wait_for_everyone()
                 if bar.disable:  # a log file has no bar to show the way
                     say(f"{name}: update {update:,} of {settings.updates:,}, validation {score:.2f}")
 

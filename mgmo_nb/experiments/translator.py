@@ -8,7 +8,7 @@ __all__ = ['Hypothesis', 'Translator']
 # %% ../../nbs/experiments/translator.ipynb #32142ef6
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -22,6 +22,7 @@ from .model_folder import About, load_model, save_model
 from ..models.objective import pad
 from ..models.transformer import Decoding, Transformer
 from ..nat_model import collapse_repeats
+from ..text.entries import as_line
 from ..text.lines import normalize
 from ..text.tokenizer import PAD, Tokenizer
 
@@ -33,7 +34,19 @@ class Hypothesis(NamedTuple):
     log_probs: list[float]
 
 
-_CHUNK = 2000  # lines that `stream` holds at a time
+_CHUNK_LINES, _CHUNK_CHARACTERS = 2000, 500_000  # the most that is translated at a time
+
+
+def _chunks(sentences: Iterable[str]) -> Iterator[list[str]]:
+    chunk, characters = [], 0
+    for sentence in sentences:
+        chunk.append(sentence)
+        characters += len(str(sentence))
+        if len(chunk) == _CHUNK_LINES or characters > _CHUNK_CHARACTERS:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk
 
 
 @dataclass
@@ -71,13 +84,19 @@ class Translator:
         "Like `translate`, for more sentences than fit in memory."
         if isinstance(sentences, str | bytes):
             raise MgmoError("Expected a list of sentences, not one string. Write translate([sentence]).")
+        return chain.from_iterable(self.stream_blocks([sentences], decoding, collapse))
+
+    def stream_blocks(
+        self, blocks: Iterable[Iterable[str]], decoding: Decoding, collapse: bool = True
+    ) -> Iterator[list[str]]:
+        "Like `stream`, in lists. It answers one block before it asks for the next, as a filter in a pipeline must."
         if decoding.passes > 1 and self.about.tuned_for_one_pass:
             warn(
                 "This model was tuned to fill in masks only, not to revise its words, so more passes may lower quality."
             )
-        lines, done = iter(sentences), 0
-        while chunk := list(islice(lines, _CHUNK)):
-            yield from self.texts(chunk, self.generate(self.encode(chunk, done), decoding), collapse, done)
+        done = 0
+        for chunk in chain.from_iterable(map(_chunks, blocks)):
+            yield self.texts(chunk, self.generate(self.encode(chunk, done), decoding), collapse, done)
             done += len(chunk)
 
     def encode(self, sentences: Sequence[str], lines_before: int = 0) -> list[list[int]]:
@@ -86,7 +105,7 @@ class Translator:
         for line, sentence in enumerate(sentences, lines_before + 1):
             if not isinstance(sentence, str):
                 raise MgmoError(f"Sentence {line} is {type(sentence).__name__}, not text. Expected a list of strings.")
-            encoded.append(ids := self.tokenizer.encode(sentence))
+            encoded.append(ids := self.tokenizer.encode(as_line(sentence, f"Sentence {line}")))
             if len(ids) > limit:
                 warn(f"Line {line} has {len(ids)} tokens, over the limit of {limit}: translated in parts.")
         return encoded

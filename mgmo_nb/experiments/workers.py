@@ -13,6 +13,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.connection import Connection
 from multiprocessing.connection import wait as wait_for_pipe
 from multiprocessing.sharedctypes import Synchronized
@@ -21,7 +22,7 @@ from typing import Any
 import psutil
 import torch
 
-from ..core.messages import show_warning
+from ..core.messages import MgmoError, show_warning
 
 # %% ../../nbs/experiments/workers.ipynb #54977d0c
 def _gpus() -> list[str]:
@@ -75,6 +76,11 @@ def run_side_by_side(
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     del running[future]
                     future.result()
+        except BrokenProcessPool:
+            raise MgmoError(
+                "A worker process died, perhaps for lack of memory. Run again to resume, with fewer --jobs."
+                ' A script needs `if __name__ == "__main__"`.'
+            ) from None
         except BaseException:
             ours.close()
             raise

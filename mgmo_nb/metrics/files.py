@@ -13,24 +13,30 @@ from typing import Any
 
 from ..core.messages import MgmoError, warn
 from .scores import Scorer
-from ..text.lines import read_lines
+from ..text.lines import check_scorable, read_lines
 
 # %% ../../nbs/metrics/files.ipynb #9f8a086b
+def _end(lines: Sequence[str]) -> int:
+    return max((number for number, line in enumerate(lines, 1) if line.strip()), default=0)
+
+
 def read_outputs(
     hypotheses: Sequence[Path], reference: Path, fold_romanian: bool, encoding: str
 ) -> tuple[list[list[str]], list[str]]:
-    "The lines of each system and of the references, checked against each other."
+    "The lines of each system and of the references, checked against each other, up to the last that has text."
     references = list(read_lines(reference, encoding))
     if not any(map(str.strip, references)):
         raise MgmoError(f"{reference} has no text. One reference a line is expected.")
     systems = [list(read_lines(path, encoding)) for path in hypotheses]
     for path, lines in zip(hypotheses, systems, strict=True):
-        if len(lines) != len(references):
+        if len(lines) != len(references) and _end(lines) != _end(references):
             raise MgmoError(f"{path} has {len(lines)} lines but {reference} has {len(references)}. They must match.")
     for path, lines in zip([reference, *hypotheses], [references, *systems], strict=True):
+        check_scorable(lines, path)
         if not fold_romanian and not all(unicodedata.is_normalized("NFC", line) for line in lines):
             warn(f"{path} spells some accents as separate characters (it is not NFC). It is scored as it is written.")
-    return systems, references
+    end = max(map(_end, [references, *systems]))
+    return [(lines + [""] * end)[:end] for lines in systems], references[:end]
 
 
 def score_files(

@@ -38,6 +38,19 @@ _RESAMPLES = 1000
 _ROMANIAN = str.maketrans("șşțţăâîȘŞȚŢĂÂÎ", "ssttaaiSSTTAAI")
 
 
+def _with_interval(metric: Any, hypotheses: Sequence[str], references: Sequence[str]) -> Any:
+    "sacreBLEU's score. It cannot average its resamples if some score a plain 0.0 and others a float32; so, all floats."
+    from_counts = metric._compute_score_from_stats
+
+    def as_float(counts: Any) -> Any:
+        score = from_counts(counts)
+        score.score = float(score.score)
+        return score
+
+    metric._compute_score_from_stats = as_float
+    return metric.corpus_score(hypotheses, [references], _RESAMPLES)
+
+
 class Scorer:
     "Scores translations of one test set."
 
@@ -62,9 +75,7 @@ class Scorer:
         "`bleu`, `chrf` and `ter`, each with its `_ci` and signature, and the ratio of lengths."
         hypotheses = self._prepare(hypotheses)
         metrics: dict[str, Metric] = {"bleu": self._bleu(), "chrf": CHRF(lowercase=self.lowercase), "ter": TER()}
-        scores = {
-            name: metric.corpus_score(hypotheses, [self.references], _RESAMPLES) for name, metric in metrics.items()
-        }
+        scores = {name: _with_interval(metric, hypotheses, self.references) for name, metric in metrics.items()}
         row: dict[str, float | str] = {name: score.score for name, score in scores.items()}
         row |= {f"{name}_ci": float(score._ci) for name, score in scores.items()}
         row["length_ratio"] = scores["bleu"].ratio

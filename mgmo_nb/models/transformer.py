@@ -9,12 +9,13 @@ __all__ = ['ModelSettings', 'Attention', 'Layer', 'sinusoids', 'padding_bias', '
 # %% ../../nbs/models/transformer.ipynb #ffa04217
 import math
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import torch
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 from torch import Tensor, nn
 
+from ..core.messages import MgmoError
 from ..core.settings import Settings
 from .kernels import Dropout, Linear, attend, linear
 from ..text.tokenizer import FIRST_TOKEN, PAD
@@ -35,6 +36,20 @@ class ModelSettings(Settings):
         if info.data.get("width", heads) % heads:
             raise ValueError(f"it must divide the width, {info.data['width']}")
         return heads
+
+    @property
+    def weights(self) -> int:
+        "The numbers in the layers' matrices."
+        attention, feed_forward = 4 * self.width**2, 2 * self.width * self.feed_forward
+        return self.encoder_layers * (attention + feed_forward) + self.decoder_layers * (2 * attention + feed_forward)
+
+    @model_validator(mode="after")
+    def _not_too_large(self) -> Self:
+        if self.weights > 2e9:
+            raise MgmoError(
+                f"width, feed_forward and the layers make {self.weights / 1e9:.1f} billion weights. The limit is 2."
+            )
+        return self
 
 # %% ../../nbs/models/transformer.ipynb #a4be84bb
 class Attention(nn.Module):

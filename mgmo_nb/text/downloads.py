@@ -6,6 +6,7 @@
 __all__ = ['fetch', 'multi30k_file']
 
 # %% ../../nbs/text/downloads.ipynb #eaf580bc
+from contextlib import suppress
 from pathlib import Path
 
 import pooch
@@ -38,6 +39,8 @@ def fetch(url: str, sha256: str, name: str, data_dir: Path | None) -> Path:
     try:
         return Path(pooch.retrieve(url, f"sha256:{sha256}", fname=cached.name, path=cached.parent))
     except (OSError, ValueError) as error:
+        with suppress(OSError):
+            cached.unlink()  # if it is there, it failed the check
         reason = "its checksum is wrong" if type(error) is ValueError else type(error).__name__
         raise MgmoError(
             f"Could not download {url} ({reason}).\n"

@@ -69,6 +69,8 @@ class Tokenizer:
                 minloglevel=2,
             )
         except RuntimeError as error:
+            if "sentences_.empty" in str(error):  # SentencePiece passes over any line of more than 4,192 bytes
+                raise MgmoError("Every line is too long to be a sentence. Put one sentence on each line.") from None
             if "required_chars" not in str(error):
                 raise
             raise MgmoError(
@@ -90,7 +92,8 @@ class Tokenizer:
         return self._processor.get_piece_size()
 
     @property
-    def sha256(self) -> str:
+    def fingerprint(self) -> str:
+        "The SHA-256 of its file."
         return hashlib.sha256(self.model).hexdigest()
 
     def encode(self, text: str) -> list[int]:

@@ -1,0 +1,189 @@
+"""One corpus, saved as users save it. Each way gives the same pairs, or a refusal that names the cause."""
+
+import gzip
+import json
+import os
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from conftest import write_corpus
+
+from mgmo_nb import MgmoError
+from mgmo_nb.core.messages import MgmoWarning
+from mgmo_nb.data import CleaningSettings, DataSettings, PreparedData, TokenStore, find_slip, open_corpus, prepare_data
+from mgmo_nb.text.lines import normalize
+from mgmo_nb.text.tokenizer import TokenizerSettings
+
+pytestmark = pytest.mark.filterwarnings("error::mgmo_nb.core.messages.MgmoWarning")
+
+PAIRS = [
+    ("The size matters.", "Die Größe zählt."),
+    ('"Stop', '"Halt'),
+    ("NA", "null"),
+    ('there," he said.', 'dort", sagte er.'),
+    ("=1+1 \\n # 100%", "007"),
+]
+ENGLISH, GERMAN = ("\n".join(side) for side in zip(*PAIRS, strict=True))
+TSV = "".join(f"{en}\t{de}\n" for en, de in PAIRS)
+TABLE = pd.DataFrame(PAIRS, columns=["en", "de"])[["de", "en"]]
+NESTED = pd.DataFrame({"id": range(5), "translation": TABLE.to_dict("records")})
+JSON_LINES = NESTED.to_json(orient="records", lines=True, force_ascii=False)
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_with_an_odd_name(tmp_path, monkeypatch):
+    (folder := tmp_path / "größe [1], 100%").mkdir()
+    monkeypatch.chdir(folder)
+    write_corpus("held", [("Held out.", "Beiseite.")])
+
+
+def opened(files, train, **settings):
+    for name, content in files.items():
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    named = {"train": str(Path.cwd() / train), "valid": "held", "test": "held"}
+    return open_corpus(DataSettings(source="en", target="de", **named | settings))
+
+
+def aligned(change):
+    return {"c.en": change(ENGLISH), "c.de": change(GERMAN)}
+
+
+SAVED = {
+    "no last newline": (aligned(str), "c", {}),
+    "crlf and a mark": (aligned(lambda text: f"{text}\n".replace("\n", "\r\n").encode("utf-8-sig")), "c", {}),
+    "utf-16": (aligned(lambda text: text.encode("utf-16")), "c", {"encoding": "latin-1"}),
+    "latin-1": (aligned(lambda text: text.encode("latin-1")), "c", {"encoding": "latin-1"}),
+    "joined by cat": (aligned(lambda text: text.replace("\n", "\n\ufeff")), "c", {}),
+    "gzip, blank end": ({"c.en": ENGLISH + "\n\n \n", "c.de.gz": gzip.compress(GERMAN.encode())}, "c", {}),
+    "tsv with a header": ({"c.tsv": "en\tde\n" + TSV}, "c.tsv", {}),
+    "unicode text": ({"c.txt": f"EN \tDE\n{TSV}\t\n".replace("\n", "\r\n").encode("utf-16")}, "c.txt", {}),
+    "tsv by number": ({"c.tsv": TSV.replace("\n", "\t0.9\n")}, "c.tsv", {"columns": "1,2"}),
+    "tsv by name": ({"c.tsv": "English\tGerman\n" + TSV}, "c.tsv", {"columns": "English, German"}),
+    "tsv from pandas": ({"c.TSV.gz": gzip.compress(TABLE.to_csv(sep="\t").encode())}, "c.TSV.gz", {"quoted": True}),
+    "json lines": ({"c.jsonl": JSON_LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig")}, "c.jsonl", {}),
+    "flat json lines": ({"c.json": TABLE.to_json(orient="records", lines=True)}, "c.json", {}),
+    "parquet": ({"c.parquet": NESTED.to_parquet()}, "c.parquet", {}),
+    "shards": ({"c-1.parquet": TABLE[2:].to_parquet(), "c-0.parquet": NESTED[:2].to_parquet()}, "c-*.parquet", {}),
+    "other fields": ({"c.parquet": TABLE.add_prefix("x").to_parquet()}, "c.parquet", {"columns": "xen,xde"}),
+}
+
+
+@pytest.mark.parametrize("files, train, settings", SAVED.values(), ids=SAVED)
+def test_every_format_gives_the_same_corpus(files, train, settings):
+    corpus = opened(files, train, **settings)
+    write_corpus("clean", PAIRS)
+    assert list(corpus.train()) == PAIRS and corpus.fingerprint == opened({}, "clean").fingerprint
+
+
+REFUSED = {
+    "latin-1": (aligned(lambda text: text.encode("latin-1")), "c", r"c\.de, line 1: not utf-8.*data\.encoding"),
+    "utf-16, no mark": (aligned(lambda text: text.encode("utf-16-le")), "c", "UTF-16"),
+    "cr alone": (aligned(lambda text: text.replace("\n", "\r")), "c", "CR alone"),
+    "unequal": ({"c.en": ENGLISH, "c.de": "Mehr.\n" + GERMAN}, "c", "has 5 lines but .* has 6"),
+    "empty": ({"c.en": "", "c.de": ""}, "c", "is empty"),
+    "one side missing": ({"c.en": ENGLISH}, "c", r"neither .*c\.de"),
+    "one side named": (aligned(str), "c.en", "without `.en`"),
+    "a folder": ({}, ".", "a folder. Expected"),
+    "cut gzip": ({"c.en": ENGLISH, "c.de.gz": gzip.compress(GERMAN.encode())[:-9]}, "c", "Cannot read"),
+    "one huge line": ({"c.en": "a " * 500_001, "c.de": "b"}, "c", "line 1: over 1,000,000 characters"),
+    "csv": ({"c.csv": TABLE.to_csv()}, "c.csv", "csv files are not read"),
+    "csv called tsv": ({"c.tsv": TABLE.to_csv()}, "c.tsv", "no tab"),
+    "workbook": ({"c.xlsx": b"PK\3\4\0\0"}, "c.xlsx", "xlsx files are not read"),
+    "third column": ({"c.tsv": TSV.replace("\n", "\t0.9\n")}, "c.tsv", "3 columns.*data.columns"),
+    "other header": ({"c.tsv": "German\tEnglish\n" + TSV}, "c.tsv", "may be a header"),
+    "named backwards": ({"de-en.tsv": TSV}, "de-en.tsv", "has de first"),
+    "tab in a cell": ({"c.tsv": f"en\tde\n{TSV}One\ttwo.\tEins zwei.\n"}, "c.tsv", "line 7: 3 cell"),
+    "break in a cell": ({"c.tsv": f"en\tde\nOne\ntwo.\tEins zwei.\n{TSV}"}, "c.tsv", "line 2: 1 cell"),
+    "cut json": ({"c.jsonl": JSON_LINES[:-9]}, "c.jsonl", "line 5: not a JSON object"),
+    "json array": ({"c.json": NESTED.to_json(orient="records")}, "c.json", "line 1: not a JSON object"),
+    "other language": ({"c.jsonl": JSON_LINES.replace('"de"', '"fr"')}, "c.jsonl", "no 'de', only .*'fr'"),
+    "a number": ({"c.jsonl": JSON_LINES.replace('"007"', "7")}, "c.jsonl", "line 5: found int"),
+    "half a character": ({"c.jsonl": '{"en": "\\ud83d", "de": "a"}'}, "c.jsonl", "U.D83D is not text"),
+    "cut parquet": ({"c.parquet": NESTED.to_parquet()[:-9]}, "c.parquet", "as Parquet"),
+}
+
+
+@pytest.mark.parametrize("files, train, message", REFUSED.values(), ids=REFUSED)
+def test_a_refusal_names_the_cause(files, train, message):
+    with pytest.raises(MgmoError, match=message) as refusal:
+        opened(files, train)
+    assert "größe" in str(refusal.value) and "\n" not in str(refusal.value)
+
+
+def test_a_pipe_is_refused_and_not_waited_for():
+    os.mkfifo("c.tsv")
+    with pytest.raises(MgmoError, match="a pipe"):
+        opened({}, "c.tsv")
+
+
+def test_what_a_table_leaves_open_is_said():
+    with pytest.warns(MgmoWarning, match="column 1 is taken as en: 'The size"):
+        assert list(opened({"c.tsv": TSV}, "c.tsv").train()) == PAIRS
+    with pytest.warns(MgmoWarning, match="line 3: quotes are read as text"):
+        opened({"c.tsv": TABLE.to_csv(sep="\t")}, "c.tsv")
+    with pytest.raises(MgmoError, match="data.columns=2,1 does not fit"):
+        opened({"c.tsv": "en\tde\n" + TSV}, "c.tsv", columns="2,1")
+
+
+@pytest.mark.parametrize("sign", ["\r", "\x85", "\u2028", "\x0c", "\t", "\x1e"])
+def test_only_a_line_feed_ends_a_line(sign):
+    corpus = opened({"c.en": ENGLISH.replace("size ", f"size{sign}"), "c.de": GERMAN}, "c")
+    assert [(normalize(en), de) for en, de in corpus.train()] == PAIRS
+
+
+def test_a_break_within_an_entry_shifts_nothing():
+    corpus = opened({"c.jsonl": JSON_LINES.replace("size ", "size\\r\\n")}, "c.jsonl", test="c.jsonl")
+    assert list(corpus.train()) == corpus.test == PAIRS
+
+
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("m.de.gz", gzip.compress(GERMAN.encode())),
+        ("m.tsv", "id\tde\n" + "".join(f"1\t{de}\n" for _, de in PAIRS)),
+        ("m.jsonl", "\n".join(json.dumps({"text": de}) for _, de in PAIRS)),
+        ("m.parquet", NESTED.to_parquet()),
+    ],
+    ids=["text", "tsv", "json lines", "parquet"],
+)
+def test_monolingual_text_comes_in_every_format(name, content):
+    assert list(opened({name: content}, "held", mono_target=name).monolingual["de"]()) == GERMAN.split("\n")
+
+
+def test_cleaning_drops_whole_pairs_counts_them_and_leaves_the_test_set_alone(pairs):
+    long, good = (pairs[0][0] * 9, pairs[0][1] * 9), pairs[:30]
+    write_corpus("c", [*good[:10], ("", "Leer."), ("Blank.", " "), long, *good[10:]])
+    write_corpus("t", test := [long, good[3], ("", "Leer ½ …"), ("New.", "Neu.")])
+    corpus = opened({"m.de": "Neu. \nAlt.\n"}, "c", test="t", mono_target="m.de")
+    prepare_data(Path("data"), corpus, CleaningSettings(max_tokens=64), TokenizerSettings(vocab_size=400))
+    data, store = PreparedData(Path("data")), TokenStore(Path("data"))
+    assert [tuple(data.tokenizer.decode(side.tolist()) for side in store[n]) for n in range(len(store))] == good
+    assert list(zip(data.held_out("test", "en"), data.held_out("test", "de"), strict=True)) == test
+    assert data.notes == [
+        "Kept 30 of 33 training pairs; dropped 2 for a blank side; dropped 1 for over 64 tokens.",
+        "Kept 1 of 2 monolingual de sentences; dropped 1 for standing in a held-out set.",
+        "3 of the 4 test sources also stand in the training text.",
+    ]
+
+
+def test_sets_that_are_split_off_share_no_pair_and_lose_none():
+    write_corpus("c", pairs := [(f"Sentence {n}", f"Satz {n}") for n in range(200)])
+    corpus = opened({}, "c", valid="", test="")
+    assert (len(corpus.test), len(corpus.valid)) == (20, 18)
+    assert sorted([*corpus.train(), *corpus.valid, *corpus.test]) == sorted(pairs)
+
+
+def test_lines_that_slip_and_come_back_get_a_warning(pairs):
+    english, german = (
+        [line * (1 + n * n % 101 % 4) for n, line in enumerate(side)] for side in zip(*pairs, strict=True)
+    )
+    write_corpus("c", zip(english, [*german[:200], *german[201:500], "Zu viel.", *german[500:]], strict=True))
+    with pytest.warns(MgmoWarning, match="near pair 201 the targets seem -1 line"):
+        opened({}, "c")
+
+
+@pytest.mark.parametrize("name", ["europarl/europarl", "multi30k/task1/raw/train"])
+def test_real_corpora_get_that_warning_only_when_they_have_slipped(data_dir, name):
+    english, german = zip(*opened({}, data_dir / name).train(), strict=True)
+    assert find_slip(zip(english, german[:5000] + german[5002:], strict=False)) == (5001, -2)

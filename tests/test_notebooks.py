@@ -1,0 +1,29 @@
+"""A notebook shows the same whether it runs first in its process, again, or after others."""
+
+import os
+
+from conftest import ROOT
+from execnb.shell import CaptureShell
+from fastcore.nbio import read_nb
+from forked import FORKS
+
+NOTEBOOKS = ["00_data", "metrics/intervals", "experiments/trainer", "metrics/rewards"]
+
+
+def shown(name):
+    path = ROOT / "nbs" / f"{name}.ipynb"
+    os.chdir(path.parent)
+    CaptureShell(path).run_all(notebook := read_nb(path), exc_stop=True)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    return [
+        "".join(output.get("text") or output["data"].get("image/png", output["data"]["text/plain"]))
+        for output in outputs
+    ]
+
+
+def test_the_order_of_notebooks_changes_nothing():
+    with FORKS.Pool(1) as worker:
+        first, again = (
+            dict(zip(names, worker.map(shown, names), strict=True)) for names in (NOTEBOOKS, NOTEBOOKS[::-1])
+        )
+    assert all(first.values()) and first == again
