@@ -15,7 +15,7 @@ from mgmo_nb.data import CleaningSettings, DataSettings, PreparedData, TokenStor
 from mgmo_nb.text.lines import normalize
 from mgmo_nb.text.tokenizer import TokenizerSettings
 
-pytestmark = pytest.mark.filterwarnings("error::mgmo_nb.core.messages.MgmoWarning")
+no_warning = pytest.mark.filterwarnings("error::mgmo_nb.core.messages.MgmoWarning")
 
 PAIRS = [
     ("The size matters.", "Die Größe zählt."),
@@ -57,6 +57,7 @@ SAVED = {
     "joined by cat": (aligned(lambda text: text.replace("\n", "\n\ufeff")), "c", {}),
     "gzip, blank end": ({"c.en": ENGLISH + "\n\n \n", "c.de.gz": gzip.compress(GERMAN.encode())}, "c", {}),
     "tsv with a header": ({"c.tsv": "en\tde\n" + TSV}, "c.tsv", {}),
+    "tsvs joined by cat": ({"c.tsv": "en\tde\n" + TSV.replace("\n", "\nen\tde\n", 1)}, "c.tsv", {}),
     "unicode text": ({"c.txt": f"EN \tDE\n{TSV}\t\n".replace("\n", "\r\n").encode("utf-16")}, "c.txt", {}),
     "tsv by number": ({"c.tsv": TSV.replace("\n", "\t0.9\n")}, "c.tsv", {"columns": "1,2"}),
     "tsv by name": ({"c.tsv": "English\tGerman\n" + TSV}, "c.tsv", {"columns": "English, German"}),
@@ -69,6 +70,7 @@ SAVED = {
 }
 
 
+@no_warning
 @pytest.mark.parametrize("files, train, settings", SAVED.values(), ids=SAVED)
 def test_every_format_gives_the_same_corpus(files, train, settings):
     corpus = opened(files, train, **settings)
@@ -92,6 +94,8 @@ REFUSED = {
     "workbook": ({"c.xlsx": b"PK\3\4\0\0"}, "c.xlsx", "xlsx files are not read"),
     "third column": ({"c.tsv": TSV.replace("\n", "\t0.9\n")}, "c.tsv", "3 columns.*data.columns"),
     "other header": ({"c.tsv": "German\tEnglish\n" + TSV}, "c.tsv", "may be a header"),
+    "a title above": ({"c.tsv": "My corpus\t\nde\ten\n" + TSV}, "c.tsv", "line 2: a header below"),
+    "joined unlike": ({"c.tsv": f"en\tde\n{TSV}de\ten\nJa.\tYes.\n"}, "c.tsv", "line 7: a header below"),
     "named backwards": ({"de-en.tsv": TSV}, "de-en.tsv", "has de first"),
     "tab in a cell": ({"c.tsv": f"en\tde\n{TSV}One\ttwo.\tEins zwei.\n"}, "c.tsv", "line 7: 3 cell"),
     "break in a cell": ({"c.tsv": f"en\tde\nOne\ntwo.\tEins zwei.\n{TSV}"}, "c.tsv", "line 2: 1 cell"),
@@ -104,6 +108,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*has no header")
 @pytest.mark.parametrize("files, train, message", REFUSED.values(), ids=REFUSED)
 def test_a_refusal_names_the_cause(files, train, message):
     with pytest.raises(MgmoError, match=message) as refusal:
@@ -183,6 +188,7 @@ def test_lines_that_slip_and_come_back_get_a_warning(pairs):
         opened({}, "c")
 
 
+@no_warning
 @pytest.mark.parametrize("name", ["europarl/europarl", "multi30k/task1/raw/train"])
 def test_real_corpora_get_that_warning_only_when_they_have_slipped(data_dir, name):
     english, german = zip(*opened({}, data_dir / name).train(), strict=True)

@@ -31,10 +31,21 @@ def _rows(path: Path, encoding: str, quoted: bool) -> Iterator[tuple[int, list[s
         raise MgmoError(f"{path}, line {reader.line_num}: {error}. If quotes are text, unset data.quoted.") from None
 
 
+def _places(cells: Sequence[str], names: Sequence[str]) -> list[int]:
+    header, names = [cell.strip().casefold() for cell in cells], [name.casefold() for name in names]
+    return [header.index(name) for name in names] if all(header.count(name) == 1 for name in names) else []
+
+
 def _read(
-    path: Path, encoding: str, quoted: bool, chosen: Sequence[int], width: int, header: bool
+    path: Path, languages: Sequence[str], encoding: str, quoted: bool, chosen: list[int], width: int, header: bool
 ) -> Iterator[tuple[str, ...]]:
     for number, cells in islice(_rows(path, encoding, quoted), int(header), None):
+        if len(languages) == 2 and (named := _places(cells, languages)):
+            if header and named == chosen:  # as where files were joined
+                continue
+            raise MgmoError(
+                f"{path}, line {number}: a header below other rows. Make it the first row and the only one."
+            )
         if len(cells) < width or any(map(str.strip, cells[width:])):
             raise MgmoError(
                 f"{path}, line {number}: {len(cells)} cell(s) where the first row has {width}. Remove any tab or line"
@@ -44,11 +55,6 @@ def _read(
 
 # %% ../../nbs/text/tsv.ipynb #1eb341ee
 _HEADERS = [("source", "target"), ("src", "tgt"), ("src", "trg"), ("text",)]
-
-
-def _places(cells: Sequence[str], names: Sequence[str]) -> list[int]:
-    header, names = [cell.strip().casefold() for cell in cells], [name.casefold() for name in names]
-    return [header.index(name) for name in names] if all(header.count(name) == 1 for name in names) else []
 
 
 def _doubt(path: Path, first: Sequence[str], languages: Sequence[str]) -> str:
@@ -102,4 +108,4 @@ def open_tsv(
     in_quotes = all(re.fullmatch(r'".*"|[\d.]*', cell) for _, cells in top for cell in cells)
     if not quoted and (number := top[0][0] if in_quotes else next(escaped, 0)):
         warn(f"{path}, line {number}: quotes are read as text. If a spreadsheet added them, set data.quoted=true.")
-    return partial(_read, path, encoding, quoted, *_choose(path, top[0][1], languages, columns))
+    return partial(_read, path, languages, encoding, quoted, *_choose(path, top[0][1], languages, columns))
