@@ -24,9 +24,9 @@ def _run(arguments, folder, environment, limits):
         resource.setrlimit(name, (limit, limit))
     step, updates = Stepper.__call__, os.open(folder / "updates", os.O_WRONLY)
 
-    def counted(*arguments):
+    def counted(*arguments, **named):
         os.write(updates, b".")
-        return step(*arguments)
+        return step(*arguments, **named)
 
     Stepper.__call__, sys.stdin, sys.argv = counted, os.fdopen(0), ["mgmo", *arguments]
     main()

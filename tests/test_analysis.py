@@ -95,12 +95,12 @@ def test_verdicts_follow_the_record(tmp_path):
     def verdicts():
         return claims(Results(folder)).table.set_index("claim").verdict
 
-    folder = shutil.copytree(ROOT / "results/toy", tmp_path / "toy")
+    folder = shutil.copytree(ROOT / "results/multi30k", tmp_path / "record")
     following = ["MgMO beats the CMLM", "MgMO is more confident", "MgMO repeats itself less"]
     before = verdicts()
     assert set(before[following]) == {"holds"} and "not run" not in set(before)
-    ours, theirs = (folder / f"sentences/{system}.en-de.seed1.csv" for system in ("mgmo", "cmlm"))
-    swapped = {ours: theirs.read_bytes(), theirs: ours.read_bytes()}
+    ours, theirs = sorted(folder.glob("sentences/mgmo.*")), folder / "sentences/cmlm.de-en.seed1.csv"
+    swapped = {**dict.fromkeys(ours, theirs.read_bytes()), theirs: ours[0].read_bytes()}
     for path, content in swapped.items():
         path.write_bytes(content)
     (folder / "sweep.csv").unlink()

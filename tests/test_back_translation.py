@@ -258,7 +258,7 @@ def test_lambda_zero_is_the_control_and_is_not_trained_again(folder):
     before = set(folder.glob("stages/*"))
     mgmo("sweep", TINY_BT, "--run-dir", folder, "--scale", 0.05, "--set", "run.systems=e2e_crt", "--vary", "bt.lam=0")
     assert set(pd.read_csv(folder / "sweep.csv").stage.str[:8]) == {"bt_as_kl"}
-    assert {path.name[:6] for path in set(folder.glob("stages/*")) - before} == {"valid."}
+    assert set(folder.glob("stages/*")) == before
 
 
 def test_a_model_trained_from_scratch_is_its_own_base_in_a_sweep(folder):

@@ -63,7 +63,9 @@ def test_each_paper_has_its_own_points(own):
         ("bt.lam", lam) for lam in (0, 0.0005, 0.03, 1)
     ]
     points = _points(Request.of(TINY, changes=own), [], True)
-    assert len(points) == 30 and len({model.stage.key for point in points for model in point.plan.models()}) == 25
+    stages = {model.stage.key for point in points for model in point.plan.models()}
+    # Six points are this recipe's own settings, two are `mo`, and two bring a CMLM too.
+    assert (len(points), len(stages)) == (30, 30 - 5 - 1 + 2)
 
 
 def note_the_gpu(mine, other):

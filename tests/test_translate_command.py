@@ -2,12 +2,14 @@
 
 import gzip
 import os
+import resource
 import select
 import signal
 import stat
 import subprocess
 from subprocess import PIPE
 
+import pytest
 from conftest import MGMO, mgmo
 from forked import Command
 
@@ -72,3 +74,16 @@ def test_a_refused_translation_destroys_nothing(model, tmp_path):
     assert mgmo("translate", model, "-i", latin, "--encoding", "latin-1") == mgmo(
         "translate", model, stdin="The man.\nGröße"
     )
+
+
+@pytest.mark.parametrize("verb", ["translate", "score", "run"])
+def test_a_line_of_twenty_gigabytes_is_refused_within_a_cap_on_memory_and_time(model, tmp_path, verb):
+    (path := tmp_path / "huge.jsonl.gz").write_bytes(gzip.compress(b"a" * 10**7) * 2000)
+    arguments = {
+        "translate": [model, "-i", path],
+        "score": [path, "--ref", path],
+        "run": ["--set", f"data.train={path}", "--run-dir", tmp_path],
+    }
+    limits = {resource.RLIMIT_DATA: 4 * 10**9, resource.RLIMIT_CPU: 30}
+    status, _, err = Command(verb, *arguments[verb], limits=limits).wait()
+    assert status == 1 and "line 1: over 1,000,000 characters" in err
