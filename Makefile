@@ -3,7 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run lab docs test test-slow lint export outputs
+.PHONY: run lab docs test test-slow gpu-check lint export outputs
 
 # The toy recipes' models are too small to gain from a second thread, so two of their stages run side by side.
 run: $(READY)
@@ -32,6 +32,16 @@ test: lint
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
+
+# The CUDA tests, a real recipe and the benchmarks, recorded in $(RECORD).
+# In an environment of your own: `make gpu-check READY= BIN=folder/that/holds/mgmo`.
+RECORD ?= results/gpu
+DEVICE ?= cuda
+CHECK = $(or $(RECIPE),multi30k) --device $(DEVICE) --run-dir runs/gpu-check $(ARGS)
+gpu-check: $(READY)
+	$(BIN)/mgmo run $(CHECK) --record $(RECORD) --overwrite
+	$(BIN)/mgmo bench all $(CHECK) --rounds 8 --record $(RECORD)/bench.csv --overwrite
+	$(BIN)/pytest --quiet -m gpu tests/test_devices.py > $(RECORD)/tests.txt; status=$$?; cat $(RECORD)/tests.txt; exit $$status
 
 lint: $(READY)
 	$(BIN)/ruff check .

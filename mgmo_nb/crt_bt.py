@@ -200,7 +200,7 @@ def infer(model: Teacher, encoded: Encoded, sampled: Tensor, settings: Variant) 
     latents, last = live.new_full((len(live), int(limit.max())), PAD), torch.full_like(live, BOS)
     first, later, noises = forbidden(model, 0), forbidden(model, 1), []
     encoded = replace(encoded, memories=[memory.float() if memory.is_cpu else memory for memory in encoded.memories])
-    cache: dict[int, Tensor] = {}
+    cache, (drawing,) = dict[int, Tensor](), torch.where(sampled)
     for t in range(latents.shape[1]):
         scores, barred = model.step(last, t, encoded, cache), later if t else first  # [live, V]
         if gumbel:
@@ -208,7 +208,7 @@ def infer(model: Teacher, encoded: Encoded, sampled: Tensor, settings: Variant) 
             noises[t][live] = barred = barred + gumbel_noise(scores)
         scores += barred
         last = scores.argmax(-1)
-        if not gumbel and (drawing := sampled[live]).any():
+        if not gumbel and len(drawing):
             last[drawing] = draw(scores[drawing], 1)[:, 0]
         latents[live, t] = last.where(last >= FIRST_TOKEN, PAD)
         (going,) = torch.where((last >= FIRST_TOKEN) & (t + 1 < limit[live]))
@@ -217,6 +217,7 @@ def infer(model: Teacher, encoded: Encoded, sampled: Tensor, settings: Variant) 
         if len(going) < len(live):
             live, last, encoded = live[going], last[going], encoded.select(going)
             cache = {layer: memory.index_select(0, going) for layer, memory in cache.items()}
+            (drawing,) = torch.where(sampled[live])
     torch.clear_autocast_cache()  # weights that were cast without a gradient must not be used for one
     return latents[:, : t + 1], torch.stack(noises, 1) if gumbel else None
 
@@ -241,19 +242,20 @@ def round_trip(
             latents[fresh, : new.shape[1]] = new
         latents = latents[:, : int((latents != PAD).sum(1).max())]
         real = F.pad(latents != PAD, (1, 0), value=True)  # [B, T + 1]: where a word, or the end, is predicted
+        at = torch.where(real)
         if learns:
-            logits = inferring.logits(inferring(encoded, latents)[real]).float()  # [positions, V]
+            logits = inferring.logits(inferring(encoded, latents)[at]).float()  # [positions, V]
 
     vectors = reconstructing.embedding(latents)
     if settings.lam > 0:
         noisy = logits
         if noise is not None:
-            noisy = logits + F.pad(noise, (0, 0, 0, real.shape[1] - noise.shape[1]))[real]
+            noisy = logits + F.pad(noise, (0, 0, 0, real.shape[1] - noise.shape[1]))[at]
         elif settings.estimator == "forced_gumbel":
-            noisy = logits + forcing_noise(logits, F.pad(latents, (0, 1))[real])
+            noisy = logits + forcing_noise(logits, F.pad(latents, (0, 1))[at])
         zeros = crt_zero(noisy.softmax(-1), reconstructing.embedding.weight, settings.lam)
-        vectors = vectors + zeros.new_zeros(*real.shape, zeros.shape[-1]).index_put((real,), zeros)[:, :-1]
-    kl = vectors.new_zeros(()) if prior is None else kl_divergence(logits, prior.logits(prior(latents)[real])).mean()
+        vectors = vectors + zeros.new_zeros(*real.shape, zeros.shape[-1]).index_put(at, zeros)[:, :-1]
+    kl = vectors.new_zeros(()) if prior is None else kl_divergence(logits, prior.logits(prior(latents)[at])).mean()
     return RoundTrip(latents, reconstruct(reconstructing, latents, vectors, y, smoothing), kl)
 
 # %% ../nbs/03_crt_bt.ipynb #a41648cc
@@ -279,7 +281,8 @@ class LatentMemory(nn.Module):
 
     def write(self, rows: Tensor, latents: Tensor) -> None:
         places, inside = self._places(rows)
-        self.ids[places[inside]] = F.pad(latents, (0, places.shape[1] - latents.shape[1]))[inside].int()
+        at = torch.where(inside)
+        self.ids[places[at]] = F.pad(latents, (0, places.shape[1] - latents.shape[1]))[at].int()
 
 # %% ../nbs/03_crt_bt.ipynb #f16105cb
 class BackTranslation(Objective):
@@ -319,3 +322,14 @@ class BackTranslation(Objective):
         share = ((y != PAD).sum() + len(y)) / batch.tokens
         reconstruction, kl = share * reconstruction, share * kl
         return {"loss": reconstruction + settings.alpha * kl, "reconstruction": reconstruction, "kl": kl}
+
+    def news(self, batch: Pairs | Monolingual) -> tuple[int, Tensor, Tensor] | None:
+        "The latents just written, so that several processes keep one memory."
+        if isinstance(batch, Pairs):
+            return None
+        return batch.side, batch.rows.cpu(), cast(LatentMemory, self.memories[batch.side]).read(batch.rows).cpu()
+
+    def hear(self, news: tuple[int, Tensor, Tensor]) -> None:
+        side, rows, latents = news
+        memory = cast(LatentMemory, self.memories[side])
+        memory.write(rows.to(memory.ids.device), latents.to(memory.ids.device))

@@ -27,7 +27,7 @@ from .core.files import read_json, replacing, write_json, write_lines
 from .core.messages import MgmoError, say, warn
 from .core.settings import Settings
 from .models.objective import Batch
-from .text.downloads import multi30k_file
+from .text.downloads import WMT, multi30k_file, wmt_files
 from .text.formats import find_files, open_files
 from .text.grammar import toy_corpus
 from .text.lines import MAX_SCORED, check_scorable, normalize, read_lines
@@ -82,8 +82,8 @@ class DataSettings(Settings):
         default="", pattern=_LANGUAGE, description="The language to translate from, as its files end: `de`."
     )
     target: str = Field(default="", pattern=_LANGUAGE, description="The language to translate into.")
-    corpus: Literal["toy", "multi30k", ""] = Field(
-        default="", description="`toy` or `multi30k`; ignored if `train` is set."
+    corpus: Literal["toy", "multi30k", "wmt14/de-en", "wmt16/ro-en", "wmt16/tr-en", "wmt18/tr-en", ""] = Field(
+        default="", description="`toy`, `multi30k`, or WMT's, such as `wmt14/de-en`; ignored if `train` is set."
     )
     train: str = Field(default="", description="The PREFIX of two aligned files, or a TSV, JSON Lines or Parquet file.")
     valid: str = Field(default="", description="Likewise; else the corpus's own, or split off from `train`.")
@@ -136,8 +136,12 @@ def carve(pairs: Iterable[Pair], languages: Sequence[str], keep: int) -> tuple[l
 
 # %% ../nbs/00_data.ipynb #4f2f2077
 def _built_in(data: DataSettings, split: str, data_dir: Path | None) -> PairReader:
-    if {data.source, data.target} != {"de", "en"}:
-        raise MgmoError(f"The {data.corpus} corpus has only de and en. Name your own files with data.train.")
+    one, other = data.corpus.partition("/")[2].split("-") if data.corpus in WMT else ("de", "en")
+    if {data.source, data.target} != {one, other}:
+        raise MgmoError(f"The {data.corpus} corpus has only {one} and {other}. Name your own files with data.train.")
+    if data.corpus in WMT:
+        paths = wmt_files(data.corpus, split, data_dir)
+        return cast(PairReader, open_files(paths, [data.source, data.target], (), data.encoding, data.quoted))
     if data.corpus == "multi30k":
         source, target = (multi30k_file(split, side, data_dir) for side in (data.source, data.target))
         return partial(read_pairs, source, target)

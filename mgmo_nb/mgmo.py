@@ -115,7 +115,7 @@ def _fit(x: Tensor, width: int) -> Tensor:
 
 def decoder_input(lengths: Tensor, chosen: Tensor, reference: Tensor, strategy: str) -> Tensor:
     "The `[..., T]` slots: masks, and under P&· the reference's tokens at the chosen positions that it has."
-    slots, reference = all_masks(lengths), _fit(reference, chosen.shape[-1])
+    slots, reference = all_masks(lengths, chosen.shape[-1]), _fit(reference, chosen.shape[-1])
     return reference.where(chosen & (reference != PAD), slots) if strategy[0] == "P" else slots
 
 
@@ -182,7 +182,7 @@ def sample(
     first, which = distinct_inputs(slots)
     inputs = slots.flatten(0, 1)[first]
     real = inputs != PAD
-    log_probs = model.token_log_probs(model(encoded.select(first // K), inputs)[real])  # [positions, V]
+    log_probs = model.token_log_probs(model(encoded.select(first // K), inputs)[torch.where(real)])  # [positions, V]
     tokens = draw(log_probs, K)  # [positions, K]; sample k takes column k
 
     position = (real.flatten().cumsum(0) - 1).view_as(real)[which]  # [B, K, T]: each slot's row in `log_probs`

@@ -36,9 +36,9 @@ class LengthPredictor(nn.Module):
         return by_length.masked_fill((length < 1) | (length > limit[:, None]), -torch.inf).log_softmax(-1)
 
 # %% ../nbs/01_nat_model.ipynb #3a5560bb
-def all_masks(lengths: Tensor) -> Tensor:
-    "`[...]` lengths to `[..., T]` ids: that many masks, then padding."
-    positions = torch.arange(int(lengths.max()), device=lengths.device)
+def all_masks(lengths: Tensor, width: int | None = None) -> Tensor:
+    "`[...]` lengths to `[..., T]` ids: that many masks, then padding. T is `width`, or else the longest."
+    positions = torch.arange(width or int(lengths.max()), device=lengths.device)
     return torch.where(positions < lengths[..., None], MASK, PAD)
 
 # %% ../nbs/01_nat_model.ipynb #a0b04fd1
@@ -107,9 +107,9 @@ class FillBlanks(Objective):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         hidden = batch.target != PAD if self.hide_all else random_blanks(batch.target)
         expected_hidden = batch.tokens if self.hide_all else (batch.tokens + batch.sentences) / 2
-        encoded = self.model.encode(batch.source)
-        states = self.model(encoded, batch.target.masked_fill(hidden, MASK))[hidden]
-        tokens = cross_entropy(self.model.logits(states), batch.target[hidden], self.label_smoothing) / expected_hidden
+        encoded, blanks = self.model.encode(batch.source), torch.where(hidden)
+        states = self.model(encoded, batch.target.masked_fill(hidden, MASK))[blanks]
+        tokens = cross_entropy(self.model.logits(states), batch.target[blanks], self.label_smoothing) / expected_hidden
         length = length_loss(self.model.length_log_probs(encoded), batch)
         return {"loss": tokens + LENGTH_WEIGHT * length, "cross_entropy": tokens, "length_loss": length}
 

@@ -38,6 +38,8 @@ website:
           - guides/recipes.ipynb
           - guides/own_data.ipynb
           - guides/gpus.ipynb
+          - guides/speed.ipynb
+          - guides/scaling.ipynb
           - guides/results.ipynb
           - guides/bt_results.ipynb
       - section: API reference
@@ -47,6 +49,7 @@ website:
           - { section: models, contents: "models/*" }
           - { section: metrics, contents: "metrics/*" }
           - { section: experiments, contents: "experiments/*" }
+          - { section: bench, contents: "bench/*" }
           - { section: report, contents: "report/*" }
           - { section: core, contents: "core/*" }
 

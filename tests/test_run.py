@@ -4,7 +4,6 @@ import gzip
 import re
 from itertools import cycle
 
-import pandas as pd
 import pytest
 import sacrebleu
 import torch
@@ -14,9 +13,9 @@ import mgmo_nb
 from mgmo_nb import MgmoError, Translator
 from mgmo_nb.data import TokenStore
 from mgmo_nb.experiments import steps
+from mgmo_nb.experiments.distillation import distill
 from mgmo_nb.experiments.recipe import built_in_recipes, load_recipe
 from mgmo_nb.experiments.stage import Job
-from mgmo_nb.experiments.steps import distill
 from mgmo_nb.experiments.trainer import Stepper
 from mgmo_nb.experiments.translator import Hypothesis
 from mgmo_nb.report.results import Results
@@ -53,7 +52,7 @@ def test_where_the_teacher_writes_nothing_the_human_target_stays(finished, tmp_p
     outputs = cycle([Hypothesis([], []), Hypothesis(space, [0.0]), Hypothesis([300], [0.0]), Hypothesis([301], [0.0])])
     monkeypatch.setattr(Translator, "generate", lambda self, sources, decoding: [next(outputs) for _ in sources])
     job = Job("distill", tmp_path, torch.device("cpu"))
-    assert "560 sources; for 280 it wrote nothing" in distill(job, data, teacher, beam=1)["note"]
+    assert "560 sources; for 280 it wrote nothing" in distill(job, data, teacher, beam=1, engine="torch")["note"]
     raw, written = (
         TokenStore(data),
         [target.tolist() for _, target in map(TokenStore(tmp_path).__getitem__, range(560))],
@@ -61,16 +60,27 @@ def test_where_the_teacher_writes_nothing_the_human_target_stays(finished, tmp_p
     assert written == [raw[n][1].tolist() if n % 4 < 2 else [298 + n % 4] for n in range(560)]
 
     monkeypatch.setattr(Translator, "generate", None)  # a stage that is called again finds its checkpoints
-    distill(job, data, teacher, beam=1)
+    distill(job, data, teacher, beam=1, engine="torch")
     assert TokenStore(tmp_path)[559][1].tolist() == [301]
+
+
+def test_a_rehearsal_distils_its_share_and_keeps_the_other_targets(finished, tmp_path):
+    data, teacher, whole = (next(finished.folder.glob(f"stages/{name}-*")) for name in ("data", "teacher", "distill"))
+    share = load_recipe(TINY, scale=0.1).distill.share
+    assert "56 of 560" in distill(Job("distill", tmp_path, torch.device("cpu")), data, teacher, 2, share)["note"]
+    written, distilled, human = (
+        [store[n][1].tolist() for n in range(560)] for store in map(TokenStore, [tmp_path, whole, data])
+    )
+    assert written == distilled[:56] + human[56:] != human
+    assert load_recipe(TINY, scale=3).distill.share == 1
 
 
 def test_fine_tuning_starts_with_a_new_optimiser_schedule_and_best_score(folder, own, monkeypatch):
     seen, step = [], Stepper.__call__
 
-    def watched(self, parts, rate):
+    def watched(self, parts, rate, seed):
         seen.append((len(self.optimizer.state) > 0, rate))
-        return step(self, parts, rate)
+        return step(self, parts, rate, seed)
 
     monkeypatch.setattr(Stepper, "__call__", watched)
     monkeypatch.setattr(steps, "validation_bleu", lambda *arguments: -1.0)  # below all that the base scored
@@ -125,12 +135,6 @@ def test_a_record_has_numbers_only(folder, finished, own, tmp_path):
     means = record.scores.query("split == 'test' & decoding == 'plain'").groupby("system").bleu.mean()
     assert record.gain("mgmo", "cmlm", "plain").mean == pytest.approx(means["mgmo"] - means["cmlm"], abs=1e-3)
     assert load_recipe(record.folder / "recipe.ini").run.seeds == (1, 2)
-
-
-def test_the_benchmark_measures_both_forms(folder, own, tmp_path):
-    mgmo("bench", "mgmo", TINY, "--run-dir", folder, "--set", *own, "--updates", 2, "--record", tmp_path / "b.csv")
-    table = pd.read_csv(tmp_path / "b.csv")
-    assert list(table.form) == ["literal", "fast"] and (table[["ms", "process_mb"]] > 0).all(axis=None)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from ..core.messages import say
 from ..crt_bt import BackTranslation, BackTranslationSettings, Variant
 from ..data import PreparedData, TokenStore, batches, shuffled_groups
 from .model_folder import About
-from .stage import Job
+from .stage import Job, together
 from .steps import Conditions, CrossEntropySettings, fit, validation_bleu
 from .trainer import TrainingSettings
 from .translator import Translator
@@ -32,6 +32,7 @@ from ..models.teacher import Teacher
 from ..models.transformer import ModelSettings
 
 # %% ../../nbs/experiments/bt_steps.ipynb #fb768d9c
+@together
 def train_prior(
     job: Job, data: Path, language: str, size: ModelSettings, training: CrossEntropySettings, conditions: Conditions
 ) -> dict[str, Any]:
@@ -43,13 +44,15 @@ def train_prior(
     def updates_after(done: int) -> Iterator[list[Batch]]:
         for group in shuffled_groups(lengths, training.tokens, conditions.seed, done):
             sentences = [alone[n][0] if n < len(alone) else pairs[n - len(alone)][side] for n in group]
-            yield Batch.of(sentences, sentences).split(training.accumulate)
+            yield Batch.of(sentences, sentences).split(job.team.parts(training.accumulate))
 
     torch.manual_seed(conditions.seed)
     model = LanguageModel(size, len(prepared.tokenizer), prepared.max_tokens)
     valid = [prepared.tokenizer.encode(line) for line in prepared.held_out("valid", language)]
     objective = NextWord(model, training.label_smoothing)
     facts = fit(job, objective, updates_after, lambda: -perplexity(model, valid), training, conditions)
+    if not job.team.leads:
+        return facts
     write_bytes(job.folder / "prior.safetensors", safetensors.torch.save(model.state_dict()))
     note = f"The {language} language model's perplexity on the validation set is {perplexity(model, valid):.1f}."
     say(note)
@@ -115,6 +118,7 @@ class Start:
         return [self.data.monolingual(language) for language in (self.data.source, self.data.target)]
 
 
+@together
 def train_both_ways(
     job: Job,
     data: Path,
@@ -129,14 +133,15 @@ def train_both_ways(
     torch.manual_seed(conditions.seed)
     start = Start.load(data, base, *(folder for _, folder in sorted(priors.items())))
     texts, settings = (start.texts, bt) if bt else ([], Variant())
+    in_parts = training.but(accumulate=job.team.parts(training.accumulate))
     facts = fit(
         job,
         BackTranslation(start.models, start.priors, texts, settings, label_smoothing),
-        partial(bt_updates, start.pairs, texts, settings, training, conditions.seed),
+        partial(bt_updates, start.pairs, texts, settings, in_parts, conditions.seed),
         lambda: fmean(validation_bleu(translator, start.data) for translator in start.translators),
         training,
         conditions,
     )
-    for translator in start.translators:
+    for translator in start.translators if job.team.leads else ():
         translator.save(job.folder / translator.about.direction)
     return facts

@@ -18,14 +18,16 @@ from pathlib import Path
 from ..core.files import write_lines, write_table
 from ..core.messages import MgmoError, say
 from ..core.workspace import find_workspace
+from ..crt_bt import BT_SYSTEMS
 from ..data import PreparedData, open_corpus
 from .hardware import choose_device, code_version
-from .plan import Plan
+from .plan import Plan, check_monolingual
 from .recipe import Changes, load_recipe, parse_changes, spell
 from .run_folder import claim, is_published, publishing
 from .spool import located, spooled
 from .stage import Workshop, in_order
 from .tables import Tables
+from .team import Team, find_team
 from ..report.page import write_report
 from ..report.results import Results
 
@@ -64,6 +66,8 @@ class Request:
 
     def plan(self) -> Plan:
         recipe = load_recipe(self.recipe, self.changes, self.scale)
+        if BT_SYSTEMS.keys() & recipe.run.systems:  # before gigabytes are fetched and read
+            check_monolingual(recipe.data)
         plan = Plan(recipe, open_corpus(located(recipe.data, self.run_dir), self.data_dir))
         plan.models()  # refuses a system that does not exist
         return plan
@@ -98,22 +102,8 @@ def _write_results(folder: Path, tables: Tables) -> None:
                 write_lines(folder / "hypotheses" / split / f"{model.name}.{decoding}.txt", lines)
 
 # %% ../../nbs/experiments/pipeline.ipynb #38d4e1be
-def run(
-    recipe: str | Path | None = None,
-    run_dir: str | Path | None = None,
-    data_dir: str | Path | None = None,
-    changes: Changes = (),
-    scale: float = 1.0,
-    device: str | None = None,
-    jobs: int = 1,
-) -> Results:
-    """Train and score a recipe's systems, doing only what `run_dir` does not hold yet.
-
-    `recipe` is a built-in name or a path. `changes` is like `{"mgmo.gamma": 2}` or `["mgmo.gamma=2"]`; where a
-    setting names text, as `data.train` does, any iterable of pairs or sentences will do. `scale` multiplies every
-    number of updates. `jobs` stages run side by side; above 1, a script needs `if __name__ == "__main__"`.
-    """
-    started, request = time.perf_counter(), Request.of(recipe, run_dir, data_dir, changes, scale, device, jobs)
+def _run(request: Request, team: Team) -> Path:
+    started = time.perf_counter()
     hardware, plan, folder = choose_device(request.device), request.plan(), request.run_dir
     stages = in_order(plan.evaluation(model, split) for model in plan.models() for split in ("valid", "test"))
     key = hashlib.sha256(" ".join([plan.recipe.to_ini(), *(stage.key for stage in stages)]).encode()).hexdigest()[:16]
@@ -121,10 +111,10 @@ def run(
     with claim(folder) as stages_folder:
         if is_published(folder, key):
             say(f"{folder} holds these results already.")
-            return Results(folder)
-        workshop = Workshop(stages_folder, hardware)
+            return folder
+        workshop = Workshop(stages_folder, hardware, team)
         reused = sum(map(workshop.finished, stages))
-        workshop.build(stages, jobs)
+        workshop.build(stages, request.jobs)
         data = PreparedData(workshop.path(plan.data))
         about = {
             "key": key,
@@ -143,4 +133,25 @@ def run(
             _write_results(fresh, Tables(plan, workshop))
             about["seconds"] = round(time.perf_counter() - started, 1)
             write_report(Results(fresh, about, home=folder))
-    return Results(folder)
+    return folder
+
+
+def run(
+    recipe: str | Path | None = None,
+    run_dir: str | Path | None = None,
+    data_dir: str | Path | None = None,
+    changes: Changes = (),
+    scale: float = 1.0,
+    device: str | None = None,
+    jobs: int = 1,
+) -> Results:
+    """Train and score a recipe's systems, doing only what `run_dir` does not hold yet.
+
+    `recipe` is a built-in name or a path. `changes` is like `{"mgmo.gamma": 2}` or `["mgmo.gamma=2"]`; where a
+    setting names text, as `data.train` does, any iterable of pairs or sentences will do. `scale` multiplies every
+    number of updates. `jobs` stages run side by side; above 1, a script needs `if __name__ == "__main__"`.
+    Under `torchrun` or `notebook_launcher`, every process makes this call, and they share the training.
+    """
+    team = find_team(choose_device(device or find_workspace().device))
+    asked = recipe, run_dir, data_dir, changes, scale, device, jobs
+    return Results(team.lead(lambda: _run(Request.of(*asked), team)))

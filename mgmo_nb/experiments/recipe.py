@@ -20,9 +20,11 @@ from ..core.settings import Settings, suggest
 from ..core.workspace import read_ini
 from ..crt_bt import BackTranslationSettings
 from ..data import CleaningSettings, DataSettings
+from .distillation import DistillSettings
 from .hardware import Precision
-from .steps import CrossEntropySettings, DistillSettings
+from .steps import CrossEntropySettings
 from .trainer import TrainingSettings
+from ..metrics.scores import LiteratureBleu
 from ..mgmo import MgmoSettings
 from ..models.transformer import Decoding, ModelSettings
 from ..text.tokenizer import TokenizerSettings
@@ -44,6 +46,7 @@ class RunSettings(Settings):
     )
     precision: Precision = Field(default="auto", description="Of training: `auto`, `bf16` or `fp32`.")
     validate_collapsed: bool = Field(default=True, description="Choose checkpoints by collapsed, not plain, BLEU.")
+    literature_bleu: LiteratureBleu = Field(default="", description="Also score as papers do: `tokenised` or `folded`.")
 
     @field_validator("systems", "seeds", "one_seed", mode="before")
     @classmethod
@@ -159,5 +162,7 @@ def load_recipe(recipe: str | Path, changes: Changes = (), scale: float = 1.0) -
             raise MgmoError(f"{section}.{error}") from None
         if isinstance(settings, TrainingSettings):
             settings = settings.but(updates=max(1, round(settings.updates * scale)))
+        if isinstance(settings, DistillSettings):
+            settings = settings.but(share=min(1, settings.share * scale))
         checked[section] = settings
     return Recipe(**checked)

@@ -24,6 +24,7 @@ from .record import add_sweep
 from .run_folder import claim
 from .stage import Stage, Workshop
 from .tables import Tables
+from .team import Team, find_team
 from ..metrics.intervals import COUNTS, in_blocks
 from ..report.sweeps import STUDIES
 
@@ -100,18 +101,11 @@ def _tables(point: _Point, workshop: Workshop) -> tuple[pd.DataFrame, pd.DataFra
     return scores.assign(command=point.command), pd.concat(counts)[["point", "decoding", "block", *COUNTS]]
 
 # %% ../../nbs/experiments/sweep.ipynb #ad9b3294
-def sweep(request: Request, vary: Sequence[str] = (), paper: bool = False) -> pd.DataFrame:
-    """Score each value of each `SECTION.KEY=A,B,…` in `vary`, and with `paper` all that the recipe's paper varies.
-
-    The rows are returned, and added to the run's `sweep.csv`.
-    """
-    if not (vary or paper):
-        raise MgmoError("Nothing to vary. Add --vary SECTION.KEY=A,B, such as mgmo.gamma=2,8,inf; or --paper.")
-    device, points = choose_device(request.device), _points(request, vary, paper)
+def _sweep(request: Request, points: list[_Point], team: Team) -> pd.DataFrame:
     models = [(point.plan, model) for point in points for model in point.plan.models()]
     bases = {_base(model).key: _base(model) for _, model in models}
     with claim(request.run_dir) as stages:
-        workshop = Workshop(stages, device)
+        workshop = Workshop(stages, choose_device(request.device), team)
         workshop.build(
             bases.values(), min(request.jobs, len(bases))
         )  # all else waits for these, so they get every core
@@ -121,3 +115,14 @@ def sweep(request: Request, vary: Sequence[str] = (), paper: bool = False) -> pd
         )
         add_sweep(request.run_dir, rows, counts)
     return rows.reset_index(drop=True)
+
+
+def sweep(request: Request, vary: Sequence[str] = (), paper: bool = False) -> pd.DataFrame:
+    """Score each value of each `SECTION.KEY=A,B,…` in `vary`, and with `paper` all that the recipe's paper varies.
+
+    The rows are returned, and added to the run's `sweep.csv`.
+    """
+    if not (vary or paper):
+        raise MgmoError("Nothing to vary. Add --vary SECTION.KEY=A,B, such as mgmo.gamma=2,8,inf; or --paper.")
+    team = find_team(choose_device(request.device))
+    return team.lead(lambda: _sweep(request, _points(request, vary, paper), team))

@@ -15,7 +15,7 @@ import pandas as pd
 from ..core.files import read_json
 from .plan import Plan, Trained
 from .stage import Workshop, in_order
-from ..metrics.scores import Scorer
+from ..metrics.scores import Scorer, literature_bleu
 from ..text.lines import read_lines
 
 # %% ../../nbs/experiments/tables.ipynb #8fb38ca7
@@ -36,9 +36,17 @@ class Tables:
         names = [row["decoding"] for row in read_json(folder / "scores.json")]
         return {name: list(read_lines(folder / f"{name}.txt")) for name in names}
 
+    def _literature(self, model: Trained, split: str, decoding: str) -> dict[str, float | str]:
+        if not (variant := self.plan.recipe.run.literature_bleu):
+            return {}
+        corpus, side = self.plan.corpus, int(model.direction == self.plan.direction)
+        references, language = [pair[side] for pair in getattr(corpus, split)], (corpus.source, corpus.target)[side]
+        return literature_bleu(self.hypotheses(model, split)[decoding], references, variant, language)
+
     def scores(self, splits: Sequence[str] = ("valid", "test")) -> pd.DataFrame:
         return pd.DataFrame(
             {"system": model.system, "direction": model.direction, "split": split, "seed": model.seed, **row}
+            | self._literature(model, split, row["decoding"])
             for model in self.plan.models()
             for split in splits
             for row in read_json(self.workshop.path(self.plan.evaluation(model, split)) / "scores.json")

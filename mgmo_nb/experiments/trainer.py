@@ -10,6 +10,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -18,14 +19,16 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
-from accelerate.utils import gather_object, send_to_device
+from accelerate.utils import send_to_device
 from pydantic import Field
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..core.messages import MgmoError, bars_hidden, say, warn
 from ..core.settings import Settings
 from .checkpoints import Checkpoints, Progress
 from .hardware import Precision, uses_bf16
+from .team import find_team
 from ..models.objective import Objective
 
 # %% ../../nbs/experiments/trainer.ipynb #8570e68d
@@ -36,7 +39,7 @@ class TrainingSettings(Settings):
     tokens: int = Field(
         default=1500, ge=1, le=10**6, description="Tokens in an update: sentences × the longest, on either side."
     )
-    accumulate: int = Field(default=1, ge=1, description="Compute each update in this many parts, to save memory.")
+    accumulate: int = Field(default=1, ge=1, description="Parts of an update, to save memory; processes share them.")
     learning_rate: float = Field(default=3e-3, gt=0, le=1, description="AdamW's, at its peak.")
     warmup: float = Field(default=0.08, ge=0, le=1, description="The share of the updates in which the rate rises.")
     final_rate: float = Field(default=0.0, ge=0, le=1, description="The share of its peak that the rate falls to.")
@@ -59,15 +62,13 @@ class Stepper:
     def __init__(
         self, objective: Objective, settings: TrainingSettings, device: torch.device, precision: Precision
     ) -> None:
+        self.team, self.clip = find_team(device), settings.clip
+        if device.type == "cuda" and device.index is not None:
+            torch.cuda.set_device(device)  # accelerate takes the current one
         AcceleratorState._reset_state(reset_partial_state=True)  # or a process could use one precision only
         mixed = "bf16" if uses_bf16(precision, device) else "no"
         self.accelerator = Accelerator(cpu=device.type == "cpu", mixed_precision=mixed)
         self.objective = self.accelerator.prepare_model(objective, evaluation_mode=True)  # without DDP: see `_add_up`
-        self.clip, self.rank, self.processes = (
-            settings.clip,
-            self.accelerator.process_index,
-            self.accelerator.num_processes,
-        )
         self.parameters = [p for p in objective.parameters() if p.requires_grad]
         groups = [
             {"params": [p for p in self.parameters if p.dim() > 1], "weight_decay": settings.weight_decay},
@@ -75,39 +76,76 @@ class Stepper:
         ]
         self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
 
-    def __call__(self, parts: Sequence[Any], rate: float) -> dict[str, float] | None:
-        "Learn from the parts of one update. Returns its figures, or `None` if it was skipped."
+    def __call__(self, parts: Sequence[Any], rate: float, seed: Sequence[int] = (0,)) -> dict[str, Tensor]:
+        "Learn from the parts of one update, and return its figures. If one is not finite, nothing was learned."
         totals: dict[str, Any] = defaultdict(float)
+        seeds, news = np.random.SeedSequence(seed).generate_state(len(parts)).tolist(), []
         self.optimizer.zero_grad()
-        for part in parts[self.rank :: self.processes]:
-            figures = self.objective(send_to_device(part, self.accelerator.device))
+        for n in range(self.team.rank, len(parts), self.team.size):
+            torch.manual_seed(seeds[n])
+            figures = self.objective(part := send_to_device(parts[n], self.accelerator.device, non_blocking=True))
             self.accelerator.backward(figures["loss"])
             for name, value in figures.items():
-                totals[name] += value.detach()
-        if self.processes > 1:
-            totals = self._add_up(totals)
+                totals[name] += value.detach().float()
+            if self.team.size > 1 and (change := self.objective.news(part)) is not None:
+                news.append(change)
+        if self.team.size > 1:
+            totals = self._add_up(totals, news)
         totals["gradient_norm"] = self.accelerator.clip_grad_norm_(self.parameters, self.clip)
-        values = torch.stack(list(totals.values())).tolist()
-        if not np.isfinite(values).all():
-            return None
         for group in self.optimizer.param_groups:
             group["lr"] = rate
+        vars(self.optimizer)["found_inf"] = (~torch.stack(list(totals.values())).isfinite().all()).float()
         self.optimizer.step()
-        return dict(zip(totals, values, strict=True))
+        return dict(totals)
 
-    def _add_up(self, totals: dict[str, Any]) -> dict[str, Any]:
+    def _add_up(self, totals: dict[str, Tensor], news: list[Any]) -> dict[str, Tensor]:
         "Sum the gradients and the figures over the processes. A parameter that none of them reached keeps no gradient."
-        reached = [p.grad is not None for p in self.parameters]
-        reports = gather_object([(reached, {name: float(value) for name, value in totals.items()})])
-        used = [p for n, p in enumerate(self.parameters) if any(theirs[n] for theirs, _ in reports)]
-        flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in used])
-        for p, total in zip(used, self.accelerator.reduce(flat, "sum").split([p.numel() for p in used]), strict=True):
+        reports = self.team.gather(([p.grad is not None for p in self.parameters], list(totals), news))
+        used = [p for n, p in enumerate(self.parameters) if any(reached[n] for reached, _, _ in reports)]
+        names = list(dict.fromkeys(name for _, theirs, _ in reports for name in theirs))
+        ours = [torch.zeros_like(p) if p.grad is None else p.grad for p in used]
+        ours += [totals[name] if name in totals else used[0].new_zeros(()) for name in names]
+        flat = self.accelerator.reduce(torch.cat([x.flatten() for x in ours]), "sum")
+        for p, total in zip(used, flat[: -len(names)].split([p.numel() for p in used]), strict=True):
             p.grad = total.view_as(p)
-        names = dict.fromkeys(name for _, figures in reports for name in figures)
-        return {name: flat.new_tensor(sum(figures.get(name, 0) for _, figures in reports)) for name in names}
+        for change in (change for _, _, changes in reports for change in changes):
+            self.objective.hear(change)
+        return dict(zip(names, flat[-len(names) :].clone(), strict=True))
 
 # %% ../../nbs/experiments/trainer.ipynb #9c55895b
 _MOST_SKIPS = 10  # in a row
+
+
+class _Log:
+    "The updates' figures. They are fetched from the device some at a time, since that means waiting for it."
+
+    def __init__(self, progress: Progress, name: str) -> None:
+        self.progress, self.name, self.skips = progress, name, 0
+        self.waiting: list[dict[str, Tensor]] = []
+        self.recent: list[dict[str, float]] = []
+
+    def fetch(self) -> None:
+        values = iter(torch.stack([value for figures in self.waiting for value in figures.values()]).tolist())
+        for update, names in enumerate(self.waiting, self.progress.update - len(self.waiting) + 1):
+            figures = {name: next(values) for name in names}
+            if all(map(math.isfinite, figures.values())):
+                self.recent.append(figures)
+                self.skips = 0
+                continue
+            self.progress.skipped, self.skips = self.progress.skipped + 1, self.skips + 1
+            if self.skips == _MOST_SKIPS:
+                raise MgmoError(
+                    f"{self.name}: {self.skips} updates in a row, up to {update}, had a loss or gradient that was not"
+                    " finite. The last checkpoint is kept. Try a lower learning_rate."
+                )
+        self.waiting = []
+
+    def add_to_curves(self) -> dict[str, float]:
+        "The means since the last call."
+        means = {name: fmean(row[name] for row in self.recent) for name in self.recent[0]}
+        self.progress.curves += [(self.progress.update, *figure) for figure in means.items()]
+        self.recent = []
+        return means
 
 
 def train(
@@ -128,43 +166,33 @@ def train(
     present weights; higher is better.
     """
     step = Stepper(objective, settings, device, precision)
-    checkpoints = Checkpoints(folder, objective, step.optimizer, settings.average, writes=step.rank == 0)
-    progress = checkpoints.resume()
+    checkpoints = Checkpoints(folder, objective, step.optimizer, settings.average, writes=step.team.leads)
+    progress, validate = checkpoints.resume(), partial(step.team.first, validate)
     if progress.update:
         say(f"{name}: resuming after update {progress.update:,}.")
-    stream, recent, skips = updates_after(progress.update), [], 0
+    stream, log = updates_after(progress.update), _Log(progress, name)
     objective.train()
 
     with tqdm(desc=name, initial=progress.update, total=settings.updates, leave=False, disable=bars_hidden()) as bar:
         for update in range(progress.update + 1, settings.updates + 1):
-            started = time.perf_counter()
-            torch.manual_seed(int(np.random.SeedSequence([seed, update]).generate_state(step.rank + 1)[-1]))
-            figures = step(next(stream), settings.rate(update))
-            progress.update, progress.seconds = update, progress.seconds + time.perf_counter() - started
-            bar.update()
-            if figures is None:
-                progress.skipped, skips = progress.skipped + 1, skips + 1
-                if skips == _MOST_SKIPS:
-                    raise MgmoError(
-                        f"{name}: {skips} updates in a row, up to {update}, had a loss or gradient that was not finite."
-                        " The last checkpoint is kept. Try a lower learning_rate."
-                    )
-            else:
-                recent.append(figures)
-                skips = 0
-
+            started, progress.update = time.perf_counter(), update
+            log.waiting.append(step(next(stream), settings.rate(update), (seed, update)))
             due = update % settings.validate_every == 0 or update == settings.updates
-            if recent and (due or update % max(1, settings.updates // 50) == 0):
-                progress.curves += [(update, figure, fmean(row[figure] for row in recent)) for figure in recent[0]]
-                bar.set_postfix_str(f"loss {fmean(row['loss'] for row in recent):.3g}")
-                recent = []
+            plotted = due or update % max(1, settings.updates // 50) == 0
+            if plotted or len(log.waiting) == _MOST_SKIPS:
+                log.fetch()
+            progress.seconds += time.perf_counter() - started
+            bar.update()
+
+            if plotted and log.recent:
+                bar.set_postfix_str(f"loss {log.add_to_curves()['loss']:.3g}")
             if due:
                 objective.eval()
                 score = validate()
                 objective.train()
                 progress.curves.append((update, "validation", score))
                 checkpoints.save(progress, -math.inf if math.isnan(score) else score)
-                step.accelerator.wait_for_everyone()
+                step.team.gather("saved")
                 if bar.disable:  # a log file has no bar to show the way
                     say(f"{name}: update {update:,} of {settings.updates:,}, validation {score:.2f}")
 
@@ -172,6 +200,7 @@ def train(
         warn(f"{name}: skipped {progress.skipped} update(s) whose loss or gradient was not finite.")
     objective.eval()
     _keep_best(checkpoints, progress, validate)
+    step.team.gather("done with the checkpoints")
     return progress
 
 

@@ -23,6 +23,7 @@ import psutil
 import torch
 
 from ..core.messages import MgmoError, show_warning
+from .team import launched
 
 # %% ../../nbs/experiments/workers.ipynb #54977d0c
 def _gpus() -> list[str]:
@@ -32,6 +33,8 @@ def _gpus() -> list[str]:
 
 def jobs_at_hand(device: torch.device) -> int:
     "One job for each GPU; or one for each core, as far as 2 GB of memory for each allows."
+    if launched():  # the hardware is shared out already
+        return 1
     if device.type == "cuda":
         return 1 if device.index is not None else len(_gpus())
     return max(1, min(torch.get_num_threads(), psutil.virtual_memory().available // 2_000_000_000))

@@ -20,13 +20,14 @@ from ..text.tokenizer import PAD, Tokenizer
 
 # %% ../../nbs/metrics/rewards.ipynb #788475b6
 def _matches(hyp: Tensor, ref: Tensor, max_n: int, pad_id: int) -> Tensor:
-    real = (hyp != pad_id)[:, :, None]
-    in_ref = (hyp[:, :, None] == ref[:, None, :]) & real  # [N, T, S]
-    earlier = ((hyp[:, :, None] == hyp[:, None, :]) & real).tril(-1)  # [N, T, T]
-    counts = []
+    hyp, ref = hyp.T.contiguous(), ref.T.contiguous()  # [T, N] and [S, N]
+    position = torch.arange(len(hyp), device=hyp.device)
+    in_ref = ((ref[:, None] == hyp) & (hyp != pad_id)).view(torch.uint8)  # [S, T, N]
+    earlier = ((hyp[:, None] == hyp) & (position[:, None] < position)[..., None]).view(torch.uint8)  # [T, T, N]
+    counts, count_type = [], torch.uint8 if max(len(hyp), len(ref)) < 256 else torch.int32
     for _ in range(max_n):
-        counts.append((earlier.sum(2, dtype=torch.int32) < in_ref.sum(2, dtype=torch.int32)).sum(1))
-        in_ref, earlier = (same[:, :-1, :-1] & same[:, 1:, 1:] for same in (in_ref, earlier))
+        counts.append((earlier.sum(0, dtype=count_type) < in_ref.sum(0, dtype=count_type)).sum(0))
+        in_ref, earlier = (same[:-1, :-1] & same[1:, 1:] for same in (in_ref, earlier))
     return torch.stack(counts, dim=1)
 
 

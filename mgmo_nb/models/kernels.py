@@ -14,7 +14,8 @@ from torch.nn import functional as F
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     "`F.linear`, through oneDNN for large float32 products on a CPU that need no gradient."
     plain = torch.is_grad_enabled() or not x.is_cpu or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu")
-    if plain or x.numel() * len(weight) < 1 << 26 or not torch.backends.mkldnn.is_available():
+    large = weight.shape[1] >= 512 or x.numel() * len(weight) >= 1 << 26
+    if plain or not large or not torch.backends.mkldnn.is_available():
         return F.linear(x, weight, bias)
     return F.linear(x.flatten(0, -2).to_mkldnn(), weight, bias).to_dense().unflatten(0, x.shape[:-1])
 

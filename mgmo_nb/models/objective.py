@@ -74,7 +74,14 @@ class Objective(nn.Module):
         "Each figure is this batch's share of the update's mean, so that the shares add up."
         raise NotImplementedError
 
+    def news(self, batch: Any) -> Any:
+        "What `forward(batch)` has changed in this module, such as a memory, that other processes must hear of."
+        return None
+
+    def hear(self, news: Any) -> None:
+        "Make the change that another process's `news` tells of."
+
 # %% ../../nbs/models/objective.ipynb #e2f9c979
 def cross_entropy(logits: Tensor, target: Tensor, smoothing: float) -> Tensor:
-    "Summed over `[N, V]` logits and their `[N]` targets, in float32."
-    return F.cross_entropy(logits.float(), target, label_smoothing=smoothing, reduction="sum")
+    "Summed over `[N, V]` logits and their `[N]` targets, in float32. Padding counts for nothing."
+    return F.cross_entropy(logits.float(), target, label_smoothing=smoothing, reduction="sum", ignore_index=PAD)

@@ -50,9 +50,11 @@ def with_end(target: Tensor) -> Tensor:
 
 def next_token_loss(model: TokenModel, states: Tensor, target: Tensor, smoothing: float) -> Tensor:
     "The summed cross-entropy of the target's tokens and ends, given the `[B, T + 1, D]` states that predict them."
-    expected = with_end(target)
-    real = expected != PAD
-    return cross_entropy(model.logits(states[real]), expected[real], smoothing)
+    states, expected = states.flatten(0, 1), with_end(target).flatten()
+    if states.is_cpu:  # a GPU would have to be waited for, which costs more than the padding
+        (real,) = torch.where(expected != PAD)
+        states, expected = states.index_select(0, real), expected[real]
+    return cross_entropy(model.logits(states), expected, smoothing)
 
 
 class NextToken(Objective):

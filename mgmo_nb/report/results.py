@@ -72,6 +72,7 @@ class Results:
             row = {key: seeds[key].iloc[0] for key in ("direction", "system", "decoding")}
             row["BLEU"] = f"{mean.bleu:.1f} ± {mean.bleu_ci:.1f}"
             row["by seed"] = " ".join(f"{bleu:.1f}" for bleu in seeds.bleu) if len(seeds) > 1 else ""
+            row["literature's BLEU"] = f"{mean.literature_bleu:.1f}" if "literature_bleu" in mean else ""
             row |= {"chrF": f"{mean.chrf:.1f}", "TER": f"{mean.ter:.1f}", "length": f"{mean.length_ratio:.2f}"}
             row["accepted %"] = f"{mean.accepted:.1f}" if "accepted" in mean else ""
             rows.append(row)

@@ -41,7 +41,7 @@ class Tokenizer:
     "Text to ids and back: `decode(encode(text)) == normalize(text)` for any text."
 
     def __init__(self, model: bytes) -> None:
-        self.model = model
+        self.model, self._known = model, dict[str, list[int]]()
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
         self._space_bytes = [self._processor.piece_to_id(f"<0x{byte:02X}>") for byte in _SPACE.encode()]
 
@@ -98,12 +98,19 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         "The ids of `text`; none if it is blank."
-        if not (text := normalize(text)):
-            return []
-        first, *others = f" {text}".split(_SPACE)  # a literal ▁ is spelt in bytes, or it would come back as a space
+        ids: list[int] = []
+        for word in normalize(text).split():
+            ids += self._known.get(word) or self._encode_word(word)
+        return ids
+
+    def _encode_word(self, word: str) -> list[int]:
+        "No token spans a space, so a word's ids can be remembered. The first to come are mostly the commonest."
+        first, *others = f" {word}".split(_SPACE)  # a literal ▁ is spelt in bytes, or it would come back as a space
         ids = self._processor.encode(first)
         for part in others:
             ids += self._space_bytes + self._processor.encode(part)
+        if len(word) <= 30 and len(self._known) < 200_000:
+            self._known[word] = ids
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:

@@ -1,0 +1,66 @@
+"""Every benchmark runs and fills its table. No test here depends on a time."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from conftest import TINY, mgmo
+
+from mgmo_nb.bench import translation
+from mgmo_nb.bench.suite import benchmark, format_benchmark
+from mgmo_nb.bench.timing import Bench, race
+from mgmo_nb.experiments.pipeline import Request
+from mgmo_nb.models.transformer import ModelSettings
+
+pytest.importorskip("ctranslate2", reason="needs the extra mgmo_nb[ctranslate2]")
+
+
+def test_the_command_records_each_form_beside_its_peer(folder, own, tmp_path):
+    arguments = [
+        "bench",
+        "mgmo",
+        TINY,
+        "--run-dir",
+        folder,
+        "--set",
+        *own,
+        "--rounds",
+        2,
+        "--record",
+        tmp_path / "b.csv",
+    ]
+    assert "literal, K = 8" in mgmo(*arguments)
+    table = pd.read_csv(tmp_path / "b.csv")
+    assert list(table.form) == ["fast, K = 8", "fast, K = 32", "literal, K = 8"] and table.ratio[0] == 1
+    assert "--overwrite" in mgmo(*arguments, ok=False)
+    assert "Did you mean gleu" in mgmo("bench", "glue", ok=False)
+
+
+@pytest.mark.parametrize("work, forms", [("gleu", 2), ("teacher", 2), ("translate", 14)])
+def test_a_work(folder, own, work, forms):
+    table = benchmark(work, Request.of(TINY, folder, changes=own), rounds=2)
+    assert len(table) == forms and (table[["ms", "ratio", "process_mb"]] > 0).all(axis=None)
+    assert all(form in format_benchmark(table) for form in table.form)
+
+
+@pytest.mark.slow
+def test_both_sides_write_as_many_tokens_at_a_given_size(tmp_path):
+    size = ModelSettings(width=8, feed_forward=8, encoder_layers=1, decoder_layers=1)
+    table = translation.bench_base(Bench(Request.of(TINY, tmp_path), 2), size)  # each round asserts the lengths
+    assert list(table.precision) == [*["fp32"] * 4, "int8"] * 2
+
+
+def test_the_generated_corpus_is_prepared_whole():
+    table = benchmark("corpus", Request.of(TINY), pairs=1000)
+    assert list(table.pairs) == [100, 1000] and table.tokens.between(40 * table.pairs, 120 * table.pairs).all()
+
+
+def holding(megabytes):
+    return lambda _: np.ones(megabytes * 10**6, dtype=np.uint8)
+
+
+def test_each_form_is_charged_its_own_memory():
+    table = race({"much": partial(holding, 200), "little": partial(holding, 1)}, torch.device("cpu"), rounds=2)
+    assert 190 < table.work_mb[0] < 230 and table.work_mb[1] < 30

@@ -1,0 +1,61 @@
+"""The exported teacher translates as ours does."""
+
+import pytest
+import torch
+from conftest import TINY, mgmo
+
+import mgmo_nb
+from mgmo_nb import MgmoError, Translator
+from mgmo_nb.experiments import ctranslate
+from mgmo_nb.models.teacher import Teacher
+from mgmo_nb.models.transformer import Decoding, ModelSettings
+
+ctranslate2 = pytest.importorskip("ctranslate2", reason="needs the extra mgmo_nb[ctranslate2]")
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def exported(finished, tmp_path_factory):
+    mgmo("export", finished.folder / "models/teacher", folder := tmp_path_factory.mktemp("exported"))
+    return folder
+
+
+@pytest.mark.parametrize("beam, least", [(1, 100), (5, 95)])
+def test_a_trained_teacher_writes_the_same(finished, exported, pairs, beam, least):
+    ours = Translator.load(finished.folder / "models/teacher")
+    sources = ours.encode([source for source, _ in pairs[:99]] + ["☃ <s> 2000"])
+    theirs = ctranslate.Engine(exported, CPU, ours.model.max_tokens).generate(sources, beam)
+    found = ours.generate(sources, Decoding(beam=beam))
+    assert sum(a == b.ids for a, b in zip(theirs, found, strict=True)) >= least
+
+
+def test_so_does_one_that_never_ends_a_sentence_and_would_write_controls(tmp_path):
+    torch.manual_seed(0)
+    model = Teacher(ModelSettings(width=16, encoder_layers=2, decoder_layers=1), 9, max_tokens=20).eval()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter)
+    ctranslate.export_teacher(model, list("abcdefghi"), tmp_path)
+    sources = [torch.randint(5, 9, (length,)).tolist() for length in range(1, 21)]
+    ours = [model.generate(torch.tensor([ids]), Decoding(beam=1)).ids[0] for ids in sources]
+    assert ctranslate.Engine(tmp_path, CPU, 20).generate(sources, 1) == [ids[ids > 0].tolist() for ids in ours]
+    assert {len(ids) for ids in ctranslate.Engine(tmp_path, CPU, 20).generate(sources, 5, exactly=7)} == {7}
+
+
+def test_the_folder_serves_without_our_code(finished, exported, pairs):
+    import sentencepiece
+
+    pieces = sentencepiece.SentencePieceProcessor(str(exported / "tokenizer.model"))
+    (result,) = ctranslate2.Translator(str(exported)).translate_batch(
+        [pieces.encode(f" {pairs[0][0]}", out_type=str)], beam_size=1
+    )
+    ours = Translator.load(finished.folder / "models/teacher").translate([pairs[0][0]], beam=1)
+    assert [pieces.decode(result.hypotheses[0]).strip()] == ours
+
+
+def test_refusals(finished, exported, model, tmp_path, monkeypatch):
+    assert "one-pass" in mgmo("export", model, tmp_path, ok=False)
+    assert "in the way" in mgmo("export", finished.folder / "models/teacher", exported, ok=False)
+    monkeypatch.setattr(ctranslate, "has_ctranslate2", lambda: False)
+    with pytest.raises(MgmoError, match="not installed"):
+        mgmo_nb.run(TINY, tmp_path / "run", changes=["distill.engine=ctranslate2"])
+    assert not (tmp_path / "run").exists()
