@@ -19,16 +19,23 @@ from ..core.messages import MgmoError
 from ..text.tokenizer import PAD, Tokenizer
 
 # %% ../../nbs/metrics/rewards.ipynb #788475b6
+def _equal(a: Tensor, b: Tensor) -> Tensor:
+    # A CPU compares with vector instructions only if the result has the type of the operands.
+    return torch.eq(a[:, None], b, out=a.new_empty(len(a), *b.shape)).to(torch.uint8)
+
+
 def _matches(hyp: Tensor, ref: Tensor, max_n: int, pad_id: int) -> Tensor:
-    hyp, ref = hyp.T.contiguous(), ref.T.contiguous()  # [T, N] and [S, N]
-    position = torch.arange(len(hyp), device=hyp.device)
-    in_ref = ((ref[:, None] == hyp) & (hyp != pad_id)).view(torch.uint8)  # [S, T, N]
-    earlier = ((hyp[:, None] == hyp) & (position[:, None] < position)[..., None]).view(torch.uint8)  # [T, T, N]
-    counts, count_type = [], torch.uint8 if max(len(hyp), len(ref)) < 256 else torch.int32
-    for _ in range(max_n):
-        counts.append((earlier.sum(0, dtype=count_type) < in_ref.sum(0, dtype=count_type)).sum(0))
-        in_ref, earlier = (same[:-1, :-1] & same[1:, 1:] for same in (in_ref, earlier))
-    return torch.stack(counts, dim=1)
+    hyp, ref = hyp.T.int().contiguous(), ref.T.int().contiguous()  # [T, N] and [S, N]
+    before = hyp.new_ones(len(hyp), len(hyp), dtype=torch.uint8).triu(1)
+    in_ref = _equal(ref, hyp).mul_((hyp != pad_id).view(torch.uint8))  # [S, T, N]
+    earlier = _equal(hyp, hyp).mul_(before[..., None])  # [T, T, N]
+    count = partial(torch.sum, dim=0, dtype=torch.uint8 if max(len(hyp), len(ref)) < 256 else torch.int32)
+    counts = []
+    for order in range(1, max_n + 1):
+        if order > 1:
+            in_ref, earlier = (same[:-1, :-1] & same[1:, 1:] for same in (in_ref, earlier))
+        counts.append(count(count(earlier).lt_(count(in_ref))))
+    return torch.stack(counts, dim=1).long()
 
 
 def ngram_counts(hyp: Tensor, ref: Tensor, max_n: int, pad_id: int = PAD) -> tuple[Tensor, Tensor, Tensor]:
