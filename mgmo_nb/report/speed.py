@@ -25,7 +25,8 @@ def plot_speed(table: pd.DataFrame) -> Plot:
             axes.plot([row.ratio_low, row.ratio_high], [y, y], color=colour)
             axes.plot(row.ratio, y, "o", color=colour)
             label = f"{row.ratio:.2f}×, {row.ms:,.{0 if row.ms >= 100 else 1}f} ms"
-            axes.annotate(label, (row.ratio_high, y), xytext=(7, 0), textcoords="offset points", va="center", size=8)
+            text = axes.annotate(label, (row.ratio_high, y), (7, 0), textcoords="offset points", va="center", size=8)
+            text.set_bbox({"color": "white", "pad": 0})  # over the yardstick's line
         axes.set_yticks(range(len(rows)), rows.form)
         axes.set_title(str(work), loc="left", weight="bold")
         axes.set(xscale="log", ylim=(len(rows) - 0.4, -0.6))
