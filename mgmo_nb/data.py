@@ -11,6 +11,7 @@ __all__ = ['Pair', 'PairReader', 'align', 'read_pairs', 'find_slip', 'DataSettin
 import gzip
 import hashlib
 import random
+import weakref
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -321,8 +322,9 @@ class TokenStore:
     "Pairs of id sequences in a folder; or lone sentences, which have one side."
 
     def __init__(self, folder: Path, sides: int = 2) -> None:
-        self._ids = np.memmap(folder / "ids.bin", dtype="<i4", mode="r")
-        self._edges = np.memmap(folder / "edges.bin", dtype="<i8", mode="r")
+        self._ids = (folder / "ids.bin").open("rb")  # not mapped: after an epoch all of it would count as ours
+        weakref.finalize(self, self._ids.close)
+        self._edges = np.fromfile(folder / "edges.bin", dtype="<i8")
         self.lengths = np.diff(self._edges).reshape(-1, sides)  # [pairs, sides]
 
     @staticmethod
@@ -339,8 +341,11 @@ class TokenStore:
         return len(self.lengths)
 
     def __getitem__(self, index: int) -> list[np.ndarray]:
-        sides = self.lengths.shape[1]
-        return [self._ids[start:end] for start, end in pairwise(self._edges[sides * index : sides * (index + 1) + 1])]
+        sides, index = self.lengths.shape[1], range(len(self))[index]
+        first, *_, last = edges = self._edges[sides * index : sides * (index + 1) + 1].tolist()
+        self._ids.seek(4 * first)
+        ids = np.frombuffer(self._ids.read(4 * (last - first)), dtype="<i4")
+        return [ids[start - first : end - first] for start, end in pairwise(edges)]
 
 # %% ../nbs/00_data.ipynb #dc90ac12
 def group_by_length(lengths: np.ndarray, order: np.ndarray, tokens: int) -> list[np.ndarray]:

@@ -74,7 +74,7 @@ def read_parquet(path: Path, names: Sequence[str]) -> Iterator[tuple[str, ...]]:
 
     try:
         with path.open("rb") as file:
-            table = pyarrow.parquet.ParquetFile(file)
+            table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)  # or it holds all it read
             entries = (entry for batch in table.iter_batches(1024, use_threads=False) for entry in batch.to_pylist())
             for number, entry in enumerate(entries, 1):
                 yield sentences_in(entry, names, f"{path}, row {number}")
