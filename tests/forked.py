@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import resource
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -15,6 +16,7 @@ FORKS.set_forkserver_preload(["mgmo_nb.experiments.cli", "mgmo_nb.experiments.sw
 
 
 def _run(arguments, folder, environment, limits):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore Ctrl-C
     os.environ.clear()
     os.environ.update(environment)
     for descriptor, mode in enumerate(["rb", "wb", "wb"]):
