@@ -6,19 +6,17 @@
 __all__ = ['bench_latency']
 
 # %% ../../nbs/bench/latency.ipynb #56f495af
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import cycle, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
-import torch
 
-from .timing import Bench, Work, race
+from .timing import Bench, race
+from .translation import of_text, text_to_text
 from ..core.messages import MgmoError
-from ..experiments.ctranslate import Engine, export_model, has_ctranslate2
+from ..experiments.ctranslate import has_ctranslate2
 from ..experiments.translator import Translator
 from ..metrics.scores import corpus_bleu
 from ..nat_model import CMLM
@@ -29,35 +27,16 @@ from ..text.lines import read_lines
 def _ways(translator: Translator) -> dict[str, dict[str, Any]]:
     if not translator.model.one_pass:
         ways: dict[str, dict[str, Any]] = {"greedy": {"beam": 1}, "beam 5": {"beam": 5}}
-        return ways | {f"CTranslate2, {name}": way for name, way in ways.items() if has_ctranslate2()}
+        return ways | {
+            f"CTranslate2, {name}": {**way, "engine": "float32"} for name, way in ways.items() if has_ctranslate2()
+        }
     if not isinstance(translator.model, CMLM):
         return {"one pass": {}}
     revising = {} if translator.about.tuned_for_one_pass else {f"{n} passes": {"passes": n} for n in (2, 4, 10)}
     return {"1 length": {"length_candidates": 1}, "5 lengths": {}, **revising}
 
 
-def _translating(folder: Path, way: str, device: torch.device) -> Callable[[list[str]], list[str]]:
-    translator = Translator.load(folder, device)
-    arguments, limit = _ways(translator)[way], translator.model.max_tokens
-    if not way.startswith("CTranslate2"):
-        return partial(translator.translate, **arguments)
-    with TemporaryDirectory() as exported:
-        export_model(folder, Path(exported))
-        engine = Engine(Path(exported), device, limit)
-
-    def translate(lines: list[str]) -> list[str]:
-        sources = [translator.tokenizer.encode(line or ".")[:limit] for line in lines]
-        return [*map(translator.tokenizer.decode, engine.generate(sources, **arguments))]
-
-    return translate
-
-
 _SENTENCES = 10  # in a round
-
-
-def _one_by_one(folder: Path, way: str, device: torch.device, sources: Sequence[str]) -> Work:
-    translate, stream = _translating(folder, way, device), cycle(sources)
-    return lambda _: [translate([source]) for source in islice(stream, _SENTENCES)]
 
 # %% ../../nbs/bench/latency.ipynb #8465faa2
 def bench_latency(bench: Bench, beside: Sequence[Path] = ()) -> pd.DataFrame:
@@ -75,9 +54,10 @@ def bench_latency(bench: Bench, beside: Sequence[Path] = ()) -> pd.DataFrame:
 
     rows, forms = [], {}
     for (run, system), folder in folders.items():
-        for way in _ways(Translator.load(folder, "cpu")):
-            bleu = corpus_bleu(_translating(folder, way, bench.device)(sources), references)
+        for way, options in _ways(Translator.load(folder, "cpu")).items():
+            make = partial(text_to_text, folder, bench.device, **options)
+            bleu = corpus_bleu(make()(sources), references)
             rows.append({"run": run, "system": system, "way": way, "bleu": round(bleu, 2)})
-            forms[f"{run}: {system}, {way}"] = partial(_one_by_one, folder, way, bench.device, sources)
+            forms[f"{run}: {system}, {way}"] = partial(of_text, make, sources, 1, _SENTENCES)
     times = race(forms, bench.device, bench.rounds, each=_SENTENCES)
     return pd.DataFrame(rows).join(times.drop(columns=["form", "work_mb", "process_mb"]))
