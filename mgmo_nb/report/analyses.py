@@ -65,11 +65,12 @@ def main_table(results: Results) -> Exhibit:
     )
     if results.two_way:
         return Exhibit(f"{caption} Beam search.", plot_scores(scores.query("decoding == 'beam'")), table)
-    caption += (
-        " The teacher is greedy under plain, and has a beam under collapsed. The paper's figures are tokenised BLEU of"
-        " Transformer-base on WMT: compare the steps between rows, never the columns."
-    )
-    return Exhibit(caption, plot_scores(scores), table.join(_TABLE_1.astype(str), on="system").fillna(""))
+    caption += " A word-by-word system is greedy under plain, and has a beam under collapsed."
+    if table.system.isin(_TABLE_1.index).sum() > 1:  # a single row has no step to compare
+        table = table.join(_TABLE_1.astype(str), on="system").fillna("")
+        caption += " The paper's figures are tokenised BLEU of Transformer-base on WMT:"
+        caption += " compare the steps between rows, never the columns."
+    return Exhibit(caption, plot_scores(scores), table)
 
 
 def _conditions(results: Results, rows: pd.DataFrame) -> str:

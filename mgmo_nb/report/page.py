@@ -79,8 +79,9 @@ sentences and seeds.</p>
 <h2>Training</h2>
 {{ exhibit("training") }}
 {{ show(results.costs()) }}
-{% if short_control %}<p><b><code>xe_control</code> had {{ short_control }} of the time that <code>mgmo</code> had.</b>
-For a control with equal compute, raise <code>xe_control.updates</code>.</p>{% endif %}
+{% for rival, share, system, section in short_rivals %}
+<p><b><code>{{ rival }}</code> had {{ share }} of the time that <code>{{ system }}</code> had.</b>
+For equal compute, raise <code>{{ section }}.updates</code>.</p>{% endfor %}
 
 {% if samples %}<h2>Sample translations</h2>
 <p>Test sentences at even steps through the set, by each system's first seed.</p>{% endif %}
@@ -94,7 +95,7 @@ For a control with equal compute, raise <code>xe_control.updates</code>.</p>{% e
 def _exhibits(results: Results) -> dict[str, Exhibit]:
     exhibits = {"scores": main_table(results), "claims": claims(results), "by_length": by_length(results)}
     exhibits["confidence"] = confidence(results)
-    if "collapsed" in results.decodings.values():
+    if "mgmo" in results.decodings:
         exhibits["granularity"] = granularity(results)
     due = [setting for setting, study in STUDIES.items() if study.systems.split(",")[-1] in results.decodings]
     exhibits |= {
@@ -102,6 +103,23 @@ def _exhibits(results: Results) -> dict[str, Exhibit]:
     }
     curves = plot_curves(results.table("curves"))
     return exhibits | {"training": Exhibit("Training and validation curves, with a line for each seed.", curves)}
+
+
+_RIVALS = [  # a system, the one whose compute it should have, and the section that sets its own
+    ("xe_control", "mgmo", "xe_control"),
+    ("glat", "mgmo", "glat"),
+    ("oaxe", "mgmo", "oaxe"),
+    ("ctc_control", "best", "xe_control"),
+]
+
+
+def _short_rivals(stages: pd.DataFrame) -> list[tuple[str, str, str, str]]:
+    seconds = stages.groupby("system").update_seconds.mean()
+    return [
+        (rival, f"{share:.0%}", system, section)
+        for rival, system, section in _RIVALS
+        if {rival, system} <= set(seconds.index) and (share := seconds[rival] / max(seconds[system], 0.1)) < 0.9
+    ]
 
 
 def _samples(results: Results, scores: pd.DataFrame, count: int = 8) -> list[dict[str, str]]:
@@ -120,8 +138,6 @@ def write_report(results: Results, figures: bool = False) -> dict[str, Exhibit]:
     "Write `report.html` in a run folder or a record; with `figures`, each plot as PDF and PNG too."
     exhibits = _exhibits(results)
     scores, stages = results.scores.query("split == 'test'"), results.table("stages")
-    seconds = stages.groupby("system").update_seconds.mean()
-    share = seconds["xe_control"] / max(seconds["mgmo"], 0.1) if {"xe_control", "mgmo"} <= set(seconds.index) else 1
     template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(_TEMPLATE)
     page = template.render(
         results=results,
@@ -132,7 +148,7 @@ def write_report(results: Results, figures: bool = False) -> dict[str, Exhibit]:
         verdicts=results.verdicts(),
         exhibits=exhibits,
         table_markup=table_markup,
-        short_control=f"{share:.0%}" if share < 0.9 else "",
+        short_rivals=_short_rivals(stages),
         samples=_samples(results, scores),
         recipe="\n".join(read_lines(results.folder / "recipe.ini")),
     )

@@ -9,6 +9,7 @@ __all__ = ['STUDIES', 'Study', 'Sweep', 'sweep_rows']
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ..metrics.intervals import Estimate, gain, stacked
@@ -68,11 +69,14 @@ class Sweep:
         "The rows of one point, as `Translator` decodes."
         return self.rows.query("value == @value and system == @system and decoding in ('collapsed', 'beam')")
 
+    def counts(self, value: str, system: str) -> np.ndarray:
+        "BLEU's counts at one point, for a gain over any point that was scored on the same sentences."
+        keys = ["seed", "direction", "point", "decoding"]
+        return stacked(self.at(value, system)[keys].merge(self.results.table("sweep_counts")))
+
     def gain(self, value: str, other: str, system: str) -> Estimate:
         "The gain in validation BLEU of one value over another."
-        counts, keys = self.results.table("sweep_counts"), ["seed", "direction", "point", "decoding"]
-        ours, theirs = (stacked(self.at(x, system)[keys].merge(counts)) for x in (value, other))
-        return gain(ours, theirs)
+        return gain(self.counts(value, system), self.counts(other, system))
 
 
 def sweep_rows(results: Results) -> pd.DataFrame:
