@@ -1,18 +1,26 @@
 """Whole runs with the systems from beyond the papers, and with a user's own objective."""
 
+import re
+import shutil
+import warnings
 from functools import partial
 
 import pandas as pd
 import pytest
-from conftest import TINY, mgmo, trained, weights
+from conftest import ROOT, TINY, mgmo, trained, weights
 
 import mgmo_nb
 from mgmo_nb import MgmoError
+from mgmo_nb.beyond.ctc_mgmo import AlignedMgMO
 from mgmo_nb.data import PreparedData, TokenStore, open_corpus
+from mgmo_nb.experiments.ctranslate import has_ctranslate2
 from mgmo_nb.experiments.examples import examples_of
 from mgmo_nb.experiments.recipe import load_recipe
 from mgmo_nb.models.objective import Objective
 from mgmo_nb.nat_model import FillBlanks
+from mgmo_nb.report.analyses import main_table
+from mgmo_nb.report.page import write_report
+from mgmo_nb.report.results import Results
 from mgmo_nb.report.speed import plot_latency
 from mgmo_nb.text.lines import normalize
 
@@ -46,6 +54,31 @@ def test_each_system_is_scored_reported_and_translates_as_it_was_scored(beyond):
     assert beyond.scores.query("system == 'ctc'").chrf.min() > 15
 
 
+def test_a_ctc_model_reads_no_option_of_the_cmlm_and_warns_of_none(beyond):
+    translator, sources = mgmo_nb.Translator.load(beyond.folder / "models/best"), ["The dog.", "The man found it."]
+    with warnings.catch_warnings(action="error"):
+        assert translator.translate(sources, passes=4, length_candidates=1) == translator.translate(sources)
+
+
+def test_the_report_names_each_rival_that_had_less_time(beyond, tmp_path):
+    results = Results(shutil.copytree(beyond.folder, tmp_path / "run"))
+    stages = results.table("stages")
+    for seconds, expected in [(95, []), (40, [("ctc_control", "40%", "best", "xe_control")])]:
+        stages["update_seconds"] = stages.system.map({"ctc_control": seconds}).fillna(100)
+        stages.to_csv(results.folder / "stages.csv", index=False)
+        write_report(results)
+        page = re.sub("<.*?>", "", (results.folder / "report.html").read_text())
+        assert re.findall(r"(\w+) had (\d+%) of the time that (\w+) had.\s.* raise (\w+).updates", page) == expected
+
+
+def test_the_papers_figures_stand_only_beside_its_systems(beyond):
+    assert not main_table(Results(ROOT / "results/multi30k-best")).table.filter(like="paper").size
+    assert (
+        main_table(Results(ROOT / "results/multi30k")).table.set_index("system").loc["mgmo", "paper: En–De"] == "26.4"
+    )
+    assert "Granularity" not in (beyond.folder / "report.html").read_text()
+
+
 def test_made_pairs_have_the_lone_text_on_its_own_side(beyond):
     stages = beyond.folder / "stages"
     data = PreparedData(next(stages.glob("data-*")))
@@ -68,14 +101,19 @@ def test_a_ctc_folder_can_be_the_base_model(beyond, own, tmp_path):
 
 
 def test_latency_is_measured_with_the_bleu_that_the_run_scored(beyond, changes, finished, tmp_path):
-    asked = [word for change in [*changes, "run.systems=ctc,best"] for word in ("--set", change)]
+    asked = [word for change in [*changes, "run.systems=teacher,ctc,best"] for word in ("--set", change)]
     command = ["bench", "latency", TINY, "--run-dir", beyond.folder, *asked, "--rounds", 2]
     assert "direction and test set" in mgmo(*command, "--set", "data.held_out=9", "--beside", finished.folder, ok=False)
     mgmo(*command, "--record", tmp_path / "latency.csv")
     table = pd.read_csv(tmp_path / "latency.csv")
-    scored = beyond.scores.query("split == 'test' and decoding == 'collapsed'").set_index("system").bleu
-    assert list(table.system) == ["best", "ctc"] and list(table.bleu) == pytest.approx(scored[table.system], abs=0.01)
-    assert len(plot_latency(table).axes[0].lines) == 2
+    scored = beyond.scores.query("split == 'test'").set_index(["system", "decoding"]).bleu
+    scored = scored[[("best", "collapsed"), ("ctc", "collapsed"), ("teacher", "greedy"), ("teacher", "beam")]]
+    measured = table.set_index(["system", "way"]).bleu
+    ways = [("best", "one pass"), ("ctc", "one pass"), ("teacher", "greedy"), ("teacher", "beam 5")]
+    assert list(measured.index[:4]) == ways and list(measured[:4]) == pytest.approx(list(scored), abs=0.01)
+    if has_ctranslate2():
+        assert measured["teacher", "CTranslate2, greedy"] == measured["teacher", "greedy"]
+    assert len(plot_latency(table).axes[0].lines) == 3 + has_ctranslate2()
 
 
 @pytest.mark.parametrize("change, side", [("reverse.enabled=true", "target"), ("distill.monolingual=true", "source")])
@@ -110,6 +148,15 @@ def test_an_own_objective_is_trained_like_a_built_in_one_and_again_only_when_it_
     assert len(trained(folder) - before) == 1
     run(objectives={"mine": partial(from_masks, smoothing=0.3)})
     assert len(trained(folder) - before) == 2 and weights(folder)["mine"] != weights(folder)["xe_control"]
+
+
+def test_an_own_objective_can_fine_tune_the_ctc_model(beyond, changes, own, tmp_path):
+    mine = {"mine": partial(AlignedMgMO, settings=load_recipe(TINY).mgmo)}
+    folder = shutil.copytree(beyond.folder, tmp_path / "run")
+    mgmo_nb.run(TINY, folder, changes=[*changes, "run.systems=best", "run.own_base=ctc"], objectives=mine)
+    given = [*own, f"run.base_model={beyond.folder / 'models/ctc'}", "run.systems=best"]
+    mgmo_nb.run(TINY, tmp_path / "given", changes=given, objectives=mine)
+    assert all(weights(run)["mine"] == weights(run)["best"] for run in (folder, tmp_path / "given"))
 
 
 @pytest.mark.parametrize(

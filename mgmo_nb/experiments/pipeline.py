@@ -161,7 +161,7 @@ def run(
     `recipe` is a built-in name or a path. `changes` is like `{"mgmo.gamma": 2}` or `["mgmo.gamma=2"]`; where a
     setting names text, as `data.train` does, any iterable of pairs or sentences will do. `scale` multiplies every
     number of updates. `jobs` stages run side by side; above 1, a script needs `if __name__ == "__main__"`.
-    `objectives` adds systems of your own: for each name, a class that is given the CMLM and fine-tunes it.
+    `objectives` adds systems of your own: for each name, a class that fine-tunes the model `run.own_base`.
     Under `torchrun` or `notebook_launcher`, every process makes this call, and they share the training.
     """
     team = find_team(choose_device(device or find_workspace().device))

@@ -143,7 +143,8 @@ class Plan(Bases):
 
 # %% ../../nbs/experiments/plan.ipynb #f8e45334
 def _own(plan: Plan, name: str) -> list[Trained]:
-    return plan.tuned(name, plan.objectives[name], plan.recipe.finetune)
+    kind = plan.given.kind if plan.given else plan.recipe.run.own_base
+    return plan.tuned(name, plan.objectives[name], plan.recipe.finetune, plan.ctc if kind == "ctc" else plan.cmlm)
 
 
 def _xe_control(plan: Plan, name: str) -> list[Trained]:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, Literal, get_type_hints
 
 from pydantic import Field, field_validator
 
@@ -44,6 +44,9 @@ class RunSettings(Settings):
     base_seed: int = Field(default=1, ge=0, lt=2**32, description="Of the models trained from scratch.")
     base_model: str = Field(
         default="", description="A one-pass model folder to fine-tune. No teacher or `cmlm` is then trained."
+    )
+    own_base: Literal["cmlm", "ctc"] = Field(
+        default="cmlm", description="What an objective of your own fine-tunes, if there is no `base_model`."
     )
     precision: Precision = Field(default="auto", description="Of training: `auto`, `bf16` or `fp32`.")
     validate_collapsed: bool = Field(default=True, description="Choose checkpoints by collapsed, not plain, BLEU.")

@@ -21,7 +21,7 @@ from .hardware import choose_device
 from .model_folder import About, load_model, save_model
 from ..models.objective import pad
 from ..models.transformer import Decoding, Transformer
-from ..nat_model import collapse_repeats
+from ..nat_model import CMLM, collapse_repeats
 from ..text.entries import as_line
 from ..text.lines import normalize
 from ..text.tokenizer import PAD, Tokenizer
@@ -76,7 +76,7 @@ class Translator:
         passes: int = 1,
         collapse: bool = True,
     ) -> list[str]:
-        "One translation for each sentence. `beam` is for the teacher; the other options are for one-pass models."
+        "One translation for each sentence. `beam` is for a teacher, and `length_candidates` and `passes` for a CMLM."
         decoding = Decoding(beam=beam, length_candidates=length_candidates, passes=passes)
         return list(self.stream(sentences, decoding, collapse))
 
@@ -90,7 +90,7 @@ class Translator:
         self, blocks: Iterable[Iterable[str]], decoding: Decoding, collapse: bool = True
     ) -> Iterator[list[str]]:
         "Like `stream`, in lists. It answers one block before it asks for the next, as a filter in a pipeline must."
-        if decoding.passes > 1 and self.about.tuned_for_one_pass:
+        if decoding.passes > 1 and self.about.tuned_for_one_pass and isinstance(self.model, CMLM):
             warn(
                 "This model was tuned to fill in masks only, not to revise its words, so more passes may lower quality."
             )

@@ -134,7 +134,7 @@ class Decoding(Settings):
     "How to search for a translation."
 
     beam: int = Field(default=5, ge=1, le=100, description="The teacher's beam; 1 is greedy search.")
-    length_candidates: int = Field(default=5, ge=1, le=100, description="Lengths that a one-pass model tries.")
+    length_candidates: int = Field(default=5, ge=1, le=100, description="Lengths that a CMLM tries.")
     passes: int = Field(default=1, ge=1, le=1000, description="Passes of mask-predict; 1 is one-pass decoding.")
 
 
