@@ -100,7 +100,7 @@ def test_verdicts_follow_the_record(tmp_path):
     before = verdicts()
     assert set(before[following]) == {"holds"}
     beside = claims(Results(ROOT / "results/multi30k-baselines")).table.set_index("claim").verdict
-    assert set(beside[before == "not run"].items()) == {("MgMO beats glancing", "holds"), ("MgMO beats OaXE", "holds")}
+    assert dict(beside[before == "not run"]) == {"MgMO beats glancing": "holds", "MgMO beats OaXE": "not shown"}
     ours, theirs = sorted(folder.glob("sentences/mgmo.*")), folder / "sentences/cmlm.de-en.seed1.csv"
     swapped = {**dict.fromkeys(ours, theirs.read_bytes()), theirs: ours[0].read_bytes()}
     for path, content in swapped.items():
