@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FOLLOWS', 'Changes', 'RunSettings', 'Recipe', 'spell', 'built_in_recipes', 'parse_changes', 'load_recipe']
 
-# %% ../../nbs/experiments/recipe.ipynb #dde84c2d
+# %% ../../nbs/experiments/recipe.ipynb #12f344fe
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
@@ -23,7 +23,7 @@ from ..data import CleaningSettings, DataSettings
 from .beyond_steps import CtcSettings, GlatSettings, OaxeSettings
 from .distillation import DistillSettings
 from .hardware import Precision
-from .steps import CrossEntropySettings, FinetuneSettings, ReverseSettings
+from .steps import CrossEntropySettings, FinetuneSettings, PretrainSettings, ReverseSettings
 from .trainer import TrainingSettings
 from ..metrics.scores import LiteratureBleu
 from ..mgmo import MgmoSettings
@@ -64,7 +64,7 @@ class RunSettings(Settings):
             raise ValueError("a seed is a whole number from 0 to 4294967295")
         return tuple(dict.fromkeys(values))
 
-# %% ../../nbs/experiments/recipe.ipynb #d3e26a89
+# %% ../../nbs/experiments/recipe.ipynb #af49db0e
 _FORMAT = 1
 
 
@@ -77,7 +77,7 @@ class Recipe:
     cleaning: CleaningSettings
     tokenizer: TokenizerSettings
     model: ModelSettings
-    teacher: CrossEntropySettings
+    teacher: PretrainSettings
     reverse: ReverseSettings
     distill: DistillSettings
     cmlm: CrossEntropySettings

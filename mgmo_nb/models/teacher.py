@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['causal_bias', 'Teacher', 'with_end', 'next_token_loss', 'NextToken', 'beam_search']
 
-# %% ../../nbs/models/teacher.ipynb #f2d0312e
+# %% ../../nbs/models/teacher.ipynb #b37b7d35
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .objective import Batch, Objective, cross_entropy
+from .objective import Batch, Objective, cross_entropy, sampled_cross_entropy
 from .transformer import Decoding, Encoded, Output, TokenModel, Transformer
 from ..text.tokenizer import BOS, EOS, FIRST_TOKEN, PAD
 
@@ -42,31 +42,34 @@ class Teacher(Transformer):
     def generate(self, source: Tensor, decoding: Decoding) -> Output:
         return beam_search(self, source, decoding.beam)
 
-# %% ../../nbs/models/teacher.ipynb #9d3afbbe
+# %% ../../nbs/models/teacher.ipynb #4b11fb4b
 def with_end(target: Tensor) -> Tensor:
     "`[B, T]` sentences as `[B, T + 1]`, each followed by the end token."
     return F.pad(target, (0, 1), value=PAD).scatter(1, (target != PAD).sum(1, keepdim=True), EOS)
 
 
-def next_token_loss(model: TokenModel, states: Tensor, target: Tensor, smoothing: float) -> Tensor:
+def next_token_loss(model: TokenModel, states: Tensor, target: Tensor, smoothing: float, samples: int = 0) -> Tensor:
     "The summed cross-entropy of the target's tokens and ends, given the `[B, T + 1, D]` states that predict them."
     states, expected = states.flatten(0, 1), with_end(target).flatten()
     if states.is_cpu:  # a GPU would have to be waited for, which costs more than the padding
         (real,) = torch.where(expected != PAD)
         states, expected = states.index_select(0, real), expected[real]
+    if samples:
+        return sampled_cross_entropy(states, model.embedding.weight, expected, smoothing, samples)
     return cross_entropy(model.logits(states), expected, smoothing)
 
 
 class NextToken(Objective):
     "The teacher's cross-entropy, a mean over the target tokens and the ends."
 
-    def __init__(self, model: Teacher, label_smoothing: float = 0.1) -> None:
+    def __init__(self, model: Teacher, label_smoothing: float = 0.1, softmax_samples: int = 0) -> None:
         super().__init__()
         self.model, self.label_smoothing = model, label_smoothing
+        self.softmax_samples = softmax_samples
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         states = self.model(self.model.encode(batch.source), batch.target)
-        loss = next_token_loss(self.model, states, batch.target, self.label_smoothing)
+        loss = next_token_loss(self.model, states, batch.target, self.label_smoothing, self.softmax_samples)
         return {"loss": loss / (batch.tokens + batch.sentences)}
 
 # %% ../../nbs/models/teacher.ipynb #483294b3
