@@ -47,6 +47,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check --isolated --select F821 mgmo_nb
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 # After editing a notebook: write mgmo_nb/ again. `make test` fails if this was forgotten.

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['segment_lengths', 'granularities', 'bleu_by_length', 'ncm', 'repeat_rate', 'verdict']
 
-# %% ../nbs/04_analysis.ipynb #bd68a859
+# %% ../nbs/04_analysis.ipynb #3e17774a
 import math
 from functools import lru_cache
 

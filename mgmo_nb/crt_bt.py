@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['BT_SYSTEMS', 'straight_through', 'crt', 'gumbel_noise', 'gumbel_softmax', 'forcing_noise', 'BackTranslationSettings',
-           'Variant', 'variant', 'as_inferring', 'forbidden', 'latent_limit', 'kl_divergence', 'RoundTrip', 'Trio',
-           'reconstruct', 'infer', 'crt_zero', 'round_trip', 'LatentMemory', 'BackTranslation']
+           'Variant', 'variant', 'as_inferring', 'forbidden', 'latent_limit', 'kl_divergence', 'RoundTrip',
+           'RoundTripModels', 'reconstruct', 'infer', 'crt_zero', 'round_trip', 'LatentMemory', 'BackTranslation']
 
-# %% ../nbs/03_crt_bt.ipynb #0e9bf2a8
+# %% ../nbs/03_crt_bt.ipynb #c425c984
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,12 +20,13 @@ from torch.nn import functional as F
 
 from .core.messages import MgmoError
 from .core.settings import Settings
-from .data import TokenStore
 from .mgmo import draw
 from .models.language_model import LanguageModel
-from .models.objective import Monolingual, Objective, Pairs
-from .models.teacher import NextToken, Teacher, next_token_loss
+from .models.teacher import Teacher
 from .models.transformer import Encoded
+from .objectives.cross_entropy import CrossEntropyLoss, next_token_loss
+from .objectives.objective import Monolingual, Objective, Pairs
+from .text.store import TokenStore
 from .text.tokenizer import BOS, EOS, FIRST_TOKEN, PAD
 
 # %% ../nbs/03_crt_bt.ipynb #00e66600
@@ -141,7 +142,7 @@ class RoundTrip(NamedTuple):
     kl: Tensor  # a mean over the latents' positions
 
 
-class Trio(NamedTuple):
+class RoundTripModels(NamedTuple):
     "The models of one round trip."
 
     inferring: Teacher
@@ -156,7 +157,7 @@ def reconstruct(model: Teacher, latents: Tensor, vectors: Tensor, y: Tensor, smo
 
 
 def _dense_round_trip(
-    models: Trio, y: Tensor, reused: Tensor, sampled: Tensor, settings: Variant, smoothing: float = 0.0
+    models: RoundTripModels, y: Tensor, reused: Tensor, sampled: Tensor, settings: Variant, smoothing: float = 0.0
 ) -> RoundTrip:
     "`reused` `[B, T]` has a row of padding where a latent is to be inferred afresh; `sampled` `[B]` says how."
     inferring, reconstructing, prior = models
@@ -229,7 +230,7 @@ def crt_zero(probs: Tensor, embeddings: Tensor, lam: float) -> Tensor:
 
 # %% ../nbs/03_crt_bt.ipynb #b2cf97f7
 def round_trip(
-    models: Trio, y: Tensor, reused: Tensor, sampled: Tensor, settings: Variant, smoothing: float = 0.0
+    models: RoundTripModels, y: Tensor, reused: Tensor, sampled: Tensor, settings: Variant, smoothing: float = 0.0
 ) -> RoundTrip:
     "What the literal form computes, from one cached generation and one pass of each model."
     inferring, reconstructing, prior = models
@@ -308,14 +309,14 @@ class BackTranslation(Objective):
         side, settings = batch.side, self.settings
         out, back = cast(Teacher, self.translators[side]), cast(Teacher, self.translators[1 - side])
         if isinstance(batch, Pairs):
-            loss = NextToken(out, self.label_smoothing)(batch.batch)["loss"]
+            loss = CrossEntropyLoss(out, self.label_smoothing)(batch.batch)["loss"]
             return {"loss": loss, "bilingual": loss}
 
         y, memory = batch.sentences, cast(LatentMemory, self.memories[side])
         reuse, sample = torch.rand(2, len(y), device=y.device)
         reused = memory.read(batch.rows).where(reuse[:, None] < settings.reuse, PAD)
         sampled = sample < settings.sampled * batch.progress
-        models = Trio(out, back, cast(LanguageModel, self.priors[1 - side]) if settings.alpha else None)
+        models = RoundTripModels(out, back, cast(LanguageModel, self.priors[1 - side]) if settings.alpha else None)
         latents, reconstruction, kl = self.round_trip(models, y, reused, sampled, settings, self.label_smoothing)
         memory.write(batch.rows, latents)
 

@@ -33,11 +33,11 @@ website:
           - { text: "4\\. What holds?", href: 04_analysis.ipynb }
       - section: Beyond the papers
         contents:
-          - beyond/glat.ipynb
-          - beyond/oaxe.ipynb
-          - beyond/ctc.ipynb
-          - beyond/ctc_mgmo.ipynb
-          - beyond/muon.ipynb
+          - objectives/glat.ipynb
+          - objectives/oaxe.ipynb
+          - models/ctc.ipynb
+          - objectives/ctc_mo.ipynb
+          - training/muon.ipynb
           - guides/best.ipynb
           - guides/own_objective.ipynb
       - section: Manual
@@ -53,13 +53,19 @@ website:
           - guides/bt_results.ipynb
       - section: API reference
         contents:
-          - package.ipynb
-          - { section: text, contents: "text/*" }
-          - { section: models, contents: "models/*" }
-          - { section: metrics, contents: "metrics/*" }
-          - { section: experiments, contents: "experiments/*" }
-          - { section: bench, contents: "bench/*" }
-          - { section: report, contents: "report/*" }
           - { section: core, contents: "core/*" }
+          - { section: text, contents: "text/*" }
+          - { section: metrics, contents: "metrics/*" }
+          - { section: models, contents: "models/*" }
+          - { section: objectives, contents: "objectives/*" }
+          - { section: training, contents: "training/*" }
+          - { section: inference, contents: "inference/*" }
+          - { section: pipeline, contents: "pipeline/*" }
+          - { section: systems, contents: "systems/*" }
+          - { section: report, contents: "report/*" }
+          - { section: runs, contents: "runs/*" }
+          - { section: notebook, contents: "notebook/*" }
+          - { section: bench, contents: "bench/*" }
+          - cli.ipynb
 
 metadata-files: [nbdev.yml]

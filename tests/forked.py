@@ -8,11 +8,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mgmo_nb.experiments.cli import main
-from mgmo_nb.experiments.trainer import Stepper
+from mgmo_nb.cli import main
+from mgmo_nb.training.trainer import Stepper
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["mgmo_nb.experiments.cli", "mgmo_nb.experiments.sweep", "torch._dynamo"])
+FORKS.set_forkserver_preload(["mgmo_nb.cli", "mgmo_nb.runs.sweep", "torch._dynamo"])
 
 
 def _run(arguments, folder, environment, limits):

@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 
 from mgmo_nb import MgmoError
 from mgmo_nb.analysis import bleu_by_length, segment_lengths
+from mgmo_nb.notebook.menus import Menus, systems_of
+from mgmo_nb.notebook.widgets import Explorer
 from mgmo_nb.report import analyses
 from mgmo_nb.report.claims import claims
-from mgmo_nb.report.menus import Menus, systems_of
 from mgmo_nb.report.outputs import overview, sentences_of
 from mgmo_nb.report.page import write_report
 from mgmo_nb.report.results import Results
-from mgmo_nb.report.widgets import Explorer
 
 WMT = ["at", "nat", "cmlm", "mgmo", "ctc", "dat"]
 

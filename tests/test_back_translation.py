@@ -18,7 +18,7 @@ from mgmo_nb.crt_bt import (
     BT_SYSTEMS,
     BackTranslation,
     BackTranslationSettings,
-    Trio,
+    RoundTripModels,
     Variant,
     _dense_round_trip,
     crt,
@@ -30,15 +30,18 @@ from mgmo_nb.crt_bt import (
     straight_through,
     variant,
 )
-from mgmo_nb.data import PreparedData, TokenStore, open_corpus
-from mgmo_nb.experiments.bt_steps import bt_updates
-from mgmo_nb.experiments.recipe import load_recipe
-from mgmo_nb.experiments.trainer import TrainingSettings
+from mgmo_nb.data import pad
 from mgmo_nb.models.language_model import LanguageModel
-from mgmo_nb.models.objective import Monolingual, pad
 from mgmo_nb.models.teacher import Teacher
 from mgmo_nb.models.transformer import Decoding, ModelSettings
+from mgmo_nb.objectives.objective import Monolingual
+from mgmo_nb.runs.recipe import load_recipe
+from mgmo_nb.systems.back_translation import bt_updates
+from mgmo_nb.text.corpus import open_corpus
+from mgmo_nb.text.prepared import PreparedData
+from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import EOS, FIRST_TOKEN, PAD
+from mgmo_nb.training.trainer import TrainingSettings
 
 SIZE = ModelSettings(width=16, feed_forward=16, encoder_layers=1, decoder_layers=2)
 SENTENCES = [[5, 6, 7, 8], [6], [7, 7, 5, 6, 8, 8], [8, 5], [9, 9, 5], [5]]
@@ -50,7 +53,9 @@ NONE_REUSED, SOME_REUSED = pad([[PAD]] * 6), pad([[], [9, 9, 8], [], [5], [], []
 def models():
     """Untrained, and made to end some latents early and run others to the limit."""
     torch.manual_seed(3)
-    trio = Trio(Teacher(SIZE, 10, 14), Teacher(SIZE, 10, 14), LanguageModel(SIZE, 10, 14).requires_grad_(False))
+    trio = RoundTripModels(
+        Teacher(SIZE, 10, 14), Teacher(SIZE, 10, 14), LanguageModel(SIZE, 10, 14).requires_grad_(False)
+    )
     with torch.no_grad():
         for parameter in trio.inferring.decoder.parameters():
             parameter.mul_(3 if parameter.dim() > 1 else 1)
@@ -58,7 +63,11 @@ def models():
 
 
 def gradients(loss, models):
-    named = [(f"{role}.{name}", p) for role in Trio._fields[:2] for name, p in getattr(models, role).named_parameters()]
+    named = [
+        (f"{role}.{name}", p)
+        for role in RoundTripModels._fields[:2]
+        for name, p in getattr(models, role).named_parameters()
+    ]
     found = torch.autograd.grad(loss, [p for _, p in named], retain_graph=True, materialize_grads=True)
     return {name: gradient for (name, _), gradient in zip(named, found, strict=True)}
 

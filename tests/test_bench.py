@@ -11,8 +11,8 @@ from conftest import TINY, mgmo
 from mgmo_nb.bench import translation
 from mgmo_nb.bench.suite import benchmark, format_benchmark
 from mgmo_nb.bench.timing import Bench, race
-from mgmo_nb.experiments.pipeline import Request
 from mgmo_nb.models.transformer import ModelSettings
+from mgmo_nb.runs.runner import Request
 
 pytest.importorskip("ctranslate2", reason="needs the extra mgmo_nb[ctranslate2]")
 

@@ -12,16 +12,18 @@ from nltk.translate.gleu_score import sentence_gleu
 from torch.nn import functional as F
 
 from mgmo_nb.beyond import ctc_mgmo, glat
-from mgmo_nb.beyond.ctc import BLANK, CTC, Align, best_alignment, collapse, fits, log_likelihood, slots_of
-from mgmo_nb.beyond.ctc_mgmo import AlignedMgMO
-from mgmo_nb.beyond.glat import Glance
-from mgmo_nb.beyond.oaxe import OrderAgnostic
-from mgmo_nb.experiments.trainer import Stepper, TrainingSettings
+from mgmo_nb.data import Batch, pad
 from mgmo_nb.mgmo import MgmoSettings, draw
-from mgmo_nb.models.objective import Batch, pad
+from mgmo_nb.models.ctc import BLANK, CTC, collapse, fits, log_likelihood, slots_of
 from mgmo_nb.models.transformer import Decoding, ModelSettings
-from mgmo_nb.nat_model import CMLM, FillBlanks
+from mgmo_nb.nat_model import CMLM, CMLMLoss
+from mgmo_nb.objectives.ctc import CTCLoss, best_alignment
+from mgmo_nb.objectives.ctc_mo import CTCMO
+from mgmo_nb.objectives.glat import GLATLoss
+from mgmo_nb.objectives.oaxe import OaXELoss
+from mgmo_nb.pipeline.stage import distributed
 from mgmo_nb.text.tokenizer import MASK, PAD
+from mgmo_nb.training.trainer import Stepper, TrainingSettings
 
 SIZE = ModelSettings(width=16, feed_forward=16, encoder_layers=1, decoder_layers=1)
 BATCH = Batch.of([[5, 6, 7, 8], [6], [7, 7, 5], [8]], [[6, 6, 5], [8, 7, 6, 5, 5], [7], [5, 6]])  # one does not fit
@@ -58,7 +60,7 @@ def test_the_loss_on_few_columns_is_pytorchs_on_all(pairs):
     log_probs = model(model.encode(batch.source)).transpose(0, 1)
     lengths = 2 * (batch.source != PAD).sum(1), (batch.target != PAD).sum(1)
     theirs = F.ctc_loss(log_probs, (batch.target - 4).clamp(min=0), *lengths, reduction="sum", zero_infinity=True)
-    ours = Align(model)(batch)["loss"] * batch.tokens
+    ours = CTCLoss(model)(batch)["loss"] * batch.tokens
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(gradient(ours, model), gradient(theirs, model), atol=1e-4, rtol=1e-4)
 
@@ -81,7 +83,7 @@ def test_the_best_alignment_is_the_likeliest_of_all(pairs):
 
 def test_a_glance_sums_over_the_alignments_that_agree_with_it(monkeypatch):
     model, batch, shown = new(CTC), Batch.of([[5, 6]], [[7, 8]]), torch.tensor([[False, True, False, False]])
-    monkeypatch.setattr("mgmo_nb.beyond.ctc.choose_positions", lambda real, count: shown)
+    monkeypatch.setattr("mgmo_nb.models.ctc.choose_positions", lambda real, count: shown)
     encoded = model.encode(batch.source)
     answer = best_alignment(model.choices(model(encoded), batch.target), batch.target, slots_of(encoded))
     token = [BLANK, 7, 8][answer[0, 1]]
@@ -89,15 +91,15 @@ def test_a_glance_sums_over_the_alignments_that_agree_with_it(monkeypatch):
     column = {token: n for n, token in enumerate(model.columns.tolist())}
     paths = [path for path in product([BLANK, 7, 8], repeat=4) if spelt(path) == [7, 8] and path[1] == token]
     total = sum(math.prod(p[t, column[path[t]]] for t in (0, 2, 3)) for path in paths)
-    torch.testing.assert_close(Align(model, (0.5, 0.5))(batch)["loss"], -total.log() / 2)
+    torch.testing.assert_close(CTCLoss(model, (0.5, 0.5))(batch)["loss"], -total.log() / 2)
 
 
 def test_a_target_that_does_not_fit_teaches_nothing():
     model, batch = new(CTC), Batch.of([[5]], [[6, 6]])
-    loss = Align(model, (1, 1))(batch)["loss"]
+    loss = CTCLoss(model, (1, 1))(batch)["loss"]
     assert loss == 0 and not gradient(loss, model).any()
     model.writable[7] = False
-    assert Align(model)(Batch.of([[5]], [[7]]))["loss"] == 0 < Align(model)(Batch.of([[5]], [[6]]))["loss"]
+    assert CTCLoss(model)(Batch.of([[5]], [[7]]))["loss"] == 0 < CTCLoss(model)(Batch.of([[5]], [[6]]))["loss"]
     assert log_likelihood(torch.zeros(1, 2, 3), batch.target, torch.ones(1, 2, dtype=torch.bool)) == 0
 
 
@@ -108,7 +110,7 @@ def test_ctc_writes_something_and_only_what_it_may():
         model.decoder_norm.bias.data = towards_blank * model.embedding.weight.data[BLANK]
         together = model.generate(BATCH.source, Decoding()).ids
         assert set(together[:, 0].tolist()) <= {6, 8} and set(together.flatten().tolist()) <= {PAD, 6, 8}
-        for source, ids in zip(BATCH.source, together, strict=True):
+        for source, ids in zip(BATCH.source, distributed, strict=True):
             assert model.generate(source[None, source != PAD], Decoding()).ids[0].tolist() == ids[ids != PAD].tolist()
     assert (together != PAD).sum(1).tolist() == [1] * 4
     assert model.score(BATCH.source[:1].expand(2, -1), torch.tensor([[6], [7]])).isnan().tolist() == [[False], [True]]
@@ -117,7 +119,7 @@ def test_ctc_writes_something_and_only_what_it_may():
 def test_mgmo_on_alignments_is_the_literal_sum(monkeypatch):
     model, K, drawn = new(CTC), 6, []
     monkeypatch.setattr(ctc_mgmo, "draw", lambda *arguments: drawn.append(draw(*arguments)) or drawn[0])
-    ours = AlignedMgMO(model, None, MgmoSettings(samples=K, alpha=0.5, weight=1))(BATCH)["loss"]
+    ours = CTCMO(model, None, MgmoSettings(samples=K, alpha=0.5, weight=1))(BATCH)["loss"]
 
     log_probs, literal = model(model.encode(BATCH.source)), 0
     for b, (source, target) in enumerate(zip(BATCH.source, BATCH.target, strict=True)):
@@ -131,17 +133,17 @@ def test_mgmo_on_alignments_is_the_literal_sum(monkeypatch):
 
 def test_without_a_glance_glat_is_cross_entropy_and_its_ratio_falls(monkeypatch):
     model, ratios = new(CMLM), []
-    torch.testing.assert_close(Glance(model, (0, 0))(BATCH), FillBlanks(model, hide_all=True)(BATCH))
+    torch.testing.assert_close(GLATLoss(model, (0, 0))(BATCH), CMLMLoss(model, hide_all=True)(BATCH))
     monkeypatch.setattr(glat, "glance_at", lambda guess, target, ratio: ratios.append(ratio) or target != PAD)
     for progress in (0, 0.5, 1):
-        assert Glance(model, (0.5, 0.3))(BATCH._replace(progress=progress))["cross_entropy"] == 0  # all was shown
+        assert GLATLoss(model, (0.5, 0.3))(BATCH._replace(progress=progress))["cross_entropy"] == 0  # all was shown
     assert ratios == pytest.approx([0.5, 0.4, 0.3])
 
 
 def test_oaxe_does_not_mind_the_order_and_leaves_out_unlikely_tokens():
     model, turned = new(CMLM), BATCH._replace(target=pad([y[y != PAD].tolist()[::-1] for y in BATCH.target]))
-    every, some, none = (OrderAgnostic(model, floor)(BATCH)["cross_entropy"] for floor in (0, 0.25, 0.999))
-    torch.testing.assert_close(OrderAgnostic(model, 0)(turned)["cross_entropy"], every)
+    every, some, none = (OaXELoss(model, floor)(BATCH)["cross_entropy"] for floor in (0, 0.25, 0.999))
+    torch.testing.assert_close(OaXELoss(model, 0)(turned)["cross_entropy"], every)
     assert every > some > none == 0
 
 
@@ -150,7 +152,7 @@ def stepper(objective):
 
 
 def test_muon_moves_matrices_as_pytorchs_does_and_leaves_the_rest_to_adamw():
-    ours, plain = (FillBlanks(new(CMLM), hide_all=True) for _ in range(2))
+    ours, plain = (CMLMLoss(new(CMLM), hide_all=True) for _ in range(2))
     step, matrices = stepper(ours), [layer.weight for layer in ours.modules() if isinstance(layer, torch.nn.Linear)]
     first, copies = [x.detach().clone() for x in matrices], copy.deepcopy(matrices)
     theirs = torch.optim.Muon(copies, lr=0.01, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
@@ -167,7 +169,7 @@ def test_muon_moves_matrices_as_pytorchs_does_and_leaves_the_rest_to_adamw():
 
 
 def test_muon_skips_a_bad_update_and_resumes():
-    objectives = [FillBlanks(new(CMLM), hide_all=True) for _ in range(2)]
+    objectives = [CMLMLoss(new(CMLM), hide_all=True) for _ in range(2)]
     steady, broken = map(stepper, objectives)
     steady([BATCH], 0.01), broken([BATCH], 0.01)
     assert not broken([BATCH._replace(tokens=0)], 0.01)["loss"].isfinite()
@@ -179,10 +181,10 @@ def test_muon_skips_a_bad_update_and_resumes():
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: Align(new(CTC), (0.5, 0.3)),
-        lambda: AlignedMgMO(new(CTC), None, MgmoSettings(samples=4, gamma=1)),
-        lambda: Glance(new(CMLM)),
-        lambda: OrderAgnostic(new(CMLM)),
+        lambda: CTCLoss(new(CTC), (0.5, 0.3)),
+        lambda: CTCMO(new(CTC), None, MgmoSettings(samples=4, gamma=1)),
+        lambda: GLATLoss(new(CMLM)),
+        lambda: OaXELoss(new(CMLM)),
     ],
     ids=["ctc", "best", "glat", "oaxe"],
 )
@@ -194,7 +196,7 @@ def test_no_tensor_is_made_on_the_default_device(make):
     assert loss.is_cpu and loss.isfinite()
 
 
-@pytest.mark.parametrize("make", [lambda: Align(new(CTC)), lambda: OrderAgnostic(new(CMLM))], ids=["ctc", "oaxe"])
+@pytest.mark.parametrize("make", [lambda: CTCLoss(new(CTC)), lambda: OaXELoss(new(CMLM))], ids=["ctc", "oaxe"])
 def test_the_parts_of_an_update_add_up(make):
     objective = make()
     torch.testing.assert_close(sum(objective(part)["loss"] for part in BATCH.split(2)), objective(BATCH)["loss"])

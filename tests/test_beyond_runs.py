@@ -11,18 +11,20 @@ from conftest import ROOT, TINY, mgmo, trained, weights
 
 import mgmo_nb
 from mgmo_nb import MgmoError
-from mgmo_nb.beyond.ctc_mgmo import AlignedMgMO
-from mgmo_nb.data import PreparedData, TokenStore, open_corpus
-from mgmo_nb.experiments.ctranslate import has_ctranslate2
-from mgmo_nb.experiments.examples import examples_of
-from mgmo_nb.experiments.recipe import load_recipe
-from mgmo_nb.models.objective import Objective
-from mgmo_nb.nat_model import FillBlanks
+from mgmo_nb.inference.ctranslate import has_ctranslate2
+from mgmo_nb.nat_model import CMLMLoss
+from mgmo_nb.notebook.examples import examples_of
+from mgmo_nb.objectives.ctc_mo import CTCMO
+from mgmo_nb.objectives.objective import Objective
 from mgmo_nb.report.analyses import main_table
 from mgmo_nb.report.page import write_report
 from mgmo_nb.report.results import Results
 from mgmo_nb.report.speed import plot_latency
+from mgmo_nb.runs.recipe import load_recipe
+from mgmo_nb.text.corpus import open_corpus
 from mgmo_nb.text.lines import normalize
+from mgmo_nb.text.prepared import PreparedData
+from mgmo_nb.text.store import TokenStore
 
 SYSTEMS = ["teacher", "self_trained", "glat", "oaxe", "ctc", "ctc_control", "best"]
 
@@ -136,7 +138,7 @@ def test_the_captions_hold_no_sentence_of_the_pairs(data_dir):
 
 
 def from_masks(model, smoothing=0.1):
-    return FillBlanks(model, smoothing, hide_all=True)
+    return CMLMLoss(model, smoothing, hide_all=True)
 
 
 def test_an_own_objective_is_trained_like_a_built_in_one_and_again_only_when_it_changes(folder, own):
@@ -151,7 +153,7 @@ def test_an_own_objective_is_trained_like_a_built_in_one_and_again_only_when_it_
 
 
 def test_an_own_objective_can_fine_tune_the_ctc_model(beyond, changes, own, tmp_path):
-    mine = {"mine": partial(AlignedMgMO, settings=load_recipe(TINY).mgmo)}
+    mine = {"mine": partial(CTCMO, settings=load_recipe(TINY).mgmo)}
     folder = shutil.copytree(beyond.folder, tmp_path / "run")
     mgmo_nb.run(TINY, folder, changes=[*changes, "run.systems=best", "run.own_base=ctc"], objectives=mine)
     given = [*own, f"run.base_model={beyond.folder / 'models/ctc'}", "run.systems=best"]

@@ -20,7 +20,7 @@ import pytest
 from conftest import ROOT
 from playwright.sync_api import expect, sync_playwright
 
-from mgmo_nb.core.workspace import find_workspace
+from mgmo_nb.runs.workspace import find_workspace
 
 SITE = ROOT / "_docs"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]

@@ -12,9 +12,9 @@ from sacrebleu.metrics import BLEU
 from torch.nn.utils.rnn import pad_sequence
 
 from mgmo_nb import crt, gleu, mgmo_loss
+from mgmo_nb.data import pad
 from mgmo_nb.metrics.rewards import bleu
-from mgmo_nb.mgmo import Draws, judge, mask_count, sample_weights
-from mgmo_nb.models.objective import pad
+from mgmo_nb.mgmo import Draws, compute_rewards, mask_count, sample_weights
 
 CASES = json.loads(Path(__file__).with_name("equations.json").read_text())
 sentences = st.lists(st.integers(4, 8), min_size=1, max_size=14)
@@ -45,7 +45,7 @@ def test_loss_from_masking_to_gradient(case):
     samples = case["samples"]
     tokens = pad([sample["hypothesis"] for sample in samples])[None]
     chosen = torch.tensor([[[t in s["masked_positions"] for t in range(tokens.shape[-1])] for s in samples]])
-    rewards, keep = judge(Draws(tokens, chosen), pad([case["reference"]]), "N&P", gleu)
+    rewards, keep = compute_rewards(Draws(tokens, chosen), pad([case["reference"]]), "N&P", gleu)
     token_log_probs = rows(sample["token_log_probs"] for sample in samples).requires_grad_()
     length_log_probs = rows([[sample["length_log_prob"] for sample in samples]])[0].requires_grad_()
     loss = mgmo_loss(token_log_probs, length_log_probs, keep, rewards, case["alpha"])

@@ -16,10 +16,11 @@ from forked import Command
 import mgmo_nb
 from mgmo_nb import MgmoError
 from mgmo_nb.core.messages import MgmoWarning
-from mgmo_nb.experiments.stage import Stage, Workshop
-from mgmo_nb.experiments.trainer import TrainingSettings, train
-from mgmo_nb.experiments.workers import run_side_by_side
-from mgmo_nb.models.objective import Objective
+from mgmo_nb.objectives.objective import Objective
+from mgmo_nb.pipeline.cache import StageCache
+from mgmo_nb.pipeline.stage import Stage
+from mgmo_nb.pipeline.workers import run_side_by_side
+from mgmo_nb.training.trainer import TrainingSettings, train
 
 INTERVAL = 10
 STAGES = ("teacher", "cmlm", "language_model", "finetune")
@@ -153,7 +154,7 @@ def test_one_flipped_bit_in_a_checkpoint_is_found(tmp_path, name):
 
 def test_running_out_of_memory_is_a_refusal(tmp_path):
     with pytest.raises(MgmoError, match="greedy ran out of memory.*accumulate"):
-        Workshop(tmp_path, torch.device("cpu")).build(
+        StageCache(tmp_path, torch.device("cpu")).build(
             [Stage("greedy", lambda job: torch.empty(2**60, dtype=torch.int8))]
         )
 

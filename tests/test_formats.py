@@ -11,8 +11,12 @@ from conftest import write_corpus
 
 from mgmo_nb import MgmoError
 from mgmo_nb.core.messages import MgmoWarning
-from mgmo_nb.data import CleaningSettings, DataSettings, PreparedData, TokenStore, find_slip, open_corpus, prepare_data
+from mgmo_nb.text.alignment import find_misalignment
+from mgmo_nb.text.cleaning import CleaningSettings
+from mgmo_nb.text.corpus import DataSettings, open_corpus
 from mgmo_nb.text.lines import normalize
+from mgmo_nb.text.prepared import PreparedData, prepare_data
+from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import TokenizerSettings
 
 no_warning = pytest.mark.filterwarnings("error::mgmo_nb.core.messages.MgmoWarning")
@@ -192,4 +196,4 @@ def test_lines_that_slip_and_come_back_get_a_warning(pairs):
 @pytest.mark.parametrize("name", ["europarl/europarl", "multi30k/task1/raw/train"])
 def test_real_corpora_get_that_warning_only_when_they_have_slipped(data_dir, name):
     english, german = zip(*opened({}, data_dir / name).train(), strict=True)
-    assert find_slip(zip(english, german[:5000] + german[5002:], strict=False)) == (5001, -2)
+    assert find_misalignment(zip(english, german[:5000] + german[5002:], strict=False)) == (5001, -2)

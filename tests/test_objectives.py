@@ -7,12 +7,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mgmo_nb.data import Batch, pad
 from mgmo_nb.metrics.rewards import make_reward
 from mgmo_nb.mgmo import MgMO, MgmoSettings, _literal_loss, draw, sample
-from mgmo_nb.models.objective import Batch, pad
-from mgmo_nb.models.teacher import NextToken, Teacher
+from mgmo_nb.models.teacher import Teacher
 from mgmo_nb.models.transformer import Decoding, ModelSettings
-from mgmo_nb.nat_model import CMLM, FillBlanks
+from mgmo_nb.nat_model import CMLM, CMLMLoss
+from mgmo_nb.objectives.cross_entropy import CrossEntropyLoss
 from mgmo_nb.text.tokenizer import FIRST_TOKEN, MASK, PAD, Tokenizer
 
 SIZE = ModelSettings(width=16, feed_forward=16, encoder_layers=1, decoder_layers=2)
@@ -66,7 +67,7 @@ def test_fast_path_and_literal_form_draw_alike(tokenizer, strategy):
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_a_batch_with_nothing_to_mask_has_a_finite_loss_and_gradient(tokenizer, strategy):
     model, batch = new(CMLM), Batch.of([[5], [6]], [[7], [8]])
-    for objective in (FillBlanks(model), MgMO(model, tokenizer, MgmoSettings(strategy=strategy, gamma=math.inf))):
+    for objective in (CMLMLoss(model), MgMO(model, tokenizer, MgmoSettings(strategy=strategy, gamma=math.inf))):
         loss = objective(batch)["loss"]
         assert loss.isfinite() and gradient(loss, model).isfinite().all()
 
@@ -106,7 +107,7 @@ def test_no_tensor_is_made_on_the_default_device(tokenizer, name):
     model = new(Teacher if name == "teacher" else CMLM, len(tokenizer)).train()
     model.set_dropout(0.1)
     if name in ("teacher", "cmlm"):
-        objective = (NextToken if name == "teacher" else FillBlanks)(model)
+        objective = (CrossEntropyLoss if name == "teacher" else CMLMLoss)(model)
     else:
         objective = MgMO(model, tokenizer, MgmoSettings(samples=4, **{"strategy" if "&" in name else "reward": name}))
     with torch.device("meta"):
@@ -119,7 +120,7 @@ def test_no_tensor_is_made_on_the_default_device(tokenizer, name):
 @pytest.mark.parametrize("kind", [Teacher, CMLM])
 def test_parts_of_an_update_add_up_to_it(kind):
     model = new(kind)
-    objective = NextToken(model) if kind is Teacher else FillBlanks(model, hide_all=True)
+    objective = CrossEntropyLoss(model) if kind is Teacher else CMLMLoss(model, hide_all=True)
     parts = sum(gradient(objective(part)["loss"], model) for part in BATCH.split(3))
     torch.testing.assert_close(parts, gradient(objective(BATCH)["loss"], model))
 

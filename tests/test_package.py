@@ -39,9 +39,9 @@ def test_a_wheel_runs_without_the_checkout_or_the_notebook_tools(tmp_path):
     program = f"""
 import sys
 sys.modules.update(dict.fromkeys(["nbdev", "fastcore", "ipywidgets", "IPython"]))  # importing one now fails
-import mgmo_nb.experiments.cli
+import mgmo_nb.cli
 assert mgmo_nb.__file__.startswith({str(site)!r})
-mgmo_nb.experiments.cli.main()
+mgmo_nb.cli.main()
 """
     arguments = ["run", TINY, "--scale", "0.1", "--set", "distill.enabled=no", "--set", "run.systems=mgmo"]
     environment = {**os.environ, "PYTHONPATH": str(site)}

@@ -16,9 +16,9 @@ from safetensors.torch import load_file
 
 import mgmo_nb
 from mgmo_nb import Translator
-from mgmo_nb.experiments.trainer import Stepper, TrainingSettings, train
-from mgmo_nb.models.objective import Objective
+from mgmo_nb.objectives.objective import Objective
 from mgmo_nb.report.results import Results
+from mgmo_nb.training.trainer import Stepper, TrainingSettings, train
 
 
 class TwoHeads(Objective):

@@ -5,9 +5,9 @@ import json
 import pytest
 from conftest import mgmo
 
-from mgmo_nb.data import open_corpus
-from mgmo_nb.experiments.recipe import load_recipe
 from mgmo_nb.metrics.scores import Scorer, corpus_bleu
+from mgmo_nb.runs.recipe import load_recipe
+from mgmo_nb.text.corpus import open_corpus
 from mgmo_nb.text.lines import read_lines
 
 

@@ -16,9 +16,9 @@ from conftest import ROOT, mgmo, trained, weights
 from release import interface, make_runs
 
 import mgmo_nb
-from mgmo_nb.experiments.cli import app
-from mgmo_nb.experiments.recipe import Recipe, load_recipe
-from mgmo_nb.experiments.trainer import Stepper
+from mgmo_nb.cli import app
+from mgmo_nb.runs.recipe import Recipe, load_recipe
+from mgmo_nb.training.trainer import Stepper
 
 RELEASE = "ba8a1d7"
 FROZEN = json.loads((Path(__file__).parent / "release" / f"{RELEASE}.json").read_text())

@@ -11,15 +11,15 @@ from conftest import TINY, mgmo, trained, weights, write_corpus
 
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
-from mgmo_nb.data import TokenStore
 from mgmo_nb.experiments import steps
-from mgmo_nb.experiments.distillation import distill
-from mgmo_nb.experiments.recipe import built_in_recipes, load_recipe
-from mgmo_nb.experiments.stage import Job
-from mgmo_nb.experiments.trainer import Stepper
-from mgmo_nb.experiments.translator import Hypothesis
+from mgmo_nb.inference.translator import Hypothesis
+from mgmo_nb.pipeline.stage import Job
 from mgmo_nb.report.results import Results
+from mgmo_nb.runs.recipe import built_in_recipes, load_recipe
+from mgmo_nb.systems.distillation import distill
+from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import Tokenizer
+from mgmo_nb.training.trainer import Stepper
 
 SYSTEMS = ["teacher", "cmlm", "xe_control", "mo", "mgmo"]
 

@@ -11,7 +11,7 @@ from conftest import TINY, mgmo, trained, weights, write_corpus
 
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
-from mgmo_nb.experiments.checkpoints import Checkpoints
+from mgmo_nb.training.checkpoints import Checkpoints
 
 
 def changed(**values):

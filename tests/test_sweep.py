@@ -10,11 +10,11 @@ import torch
 from conftest import TINY, TINY_BT, mgmo
 
 from mgmo_nb.experiments import workers
-from mgmo_nb.experiments.pipeline import Request
-from mgmo_nb.experiments.record import write_record
-from mgmo_nb.experiments.sweep import _points, sweep
 from mgmo_nb.report.results import Results
 from mgmo_nb.report.sweeps import Sweep
+from mgmo_nb.runs.record import write_record
+from mgmo_nb.runs.runner import Request
+from mgmo_nb.runs.sweep import _points, sweep
 
 
 def stages(folder, pattern="*/*/model.safetensors"):

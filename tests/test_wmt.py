@@ -15,9 +15,9 @@ from huggingface_hub import constants
 
 import mgmo_nb
 from mgmo_nb import MgmoError
-from mgmo_nb.experiments.pipeline import Request
-from mgmo_nb.experiments.recipe import load_recipe
 from mgmo_nb.metrics.scores import literature_bleu
+from mgmo_nb.runs.recipe import load_recipe
+from mgmo_nb.runs.runner import Request
 from mgmo_nb.text.downloads import WMT, wmt_files
 from mgmo_nb.text.lines import read_lines
 

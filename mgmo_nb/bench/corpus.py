@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['generate_corpus', 'bench_corpus']
 
-# %% ../../nbs/bench/corpus.ipynb #00fbe00d
+# %% ../../nbs/bench/corpus.ipynb #3a4f5e79
 import time
 from pathlib import Path
 from string import ascii_lowercase
@@ -18,9 +18,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from .timing import new_process
-from ..data import CleaningSettings, DataSettings, TokenStore, batches, open_corpus, prepare_data
-from ..experiments.hardware import peak_memory_gb, tune_memory
+from ..data import batches
+from ..text.cleaning import CleaningSettings
+from ..text.corpus import DataSettings, open_corpus
+from ..text.prepared import prepare_data
+from ..text.store import TokenStore
 from ..text.tokenizer import TokenizerSettings
+from ..training.hardware import peak_memory_gb, tune_memory
 
 # %% ../../nbs/bench/corpus.ipynb #d9286988
 _WORDS, _BLOCK = 500_000, 50_000

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['bench_crt']
 
-# %% ../../nbs/bench/crt.ipynb #de4b1ab5
+# %% ../../nbs/bench/crt.ipynb #5b023401
 import time
 from itertools import islice
 
@@ -16,10 +16,10 @@ from accelerate.utils import send_to_device
 
 from .timing import Bench, summarise
 from ..crt_bt import BackTranslation, _dense_round_trip, variant
-from ..experiments.bt_steps import Start, bt_updates
-from ..experiments.hardware import tune_memory
-from ..experiments.plan import check_monolingual
-from ..experiments.trainer import Stepper
+from ..runs.base_models import check_monolingual
+from ..systems.back_translation import BackTranslationStart, bt_updates
+from ..training.hardware import tune_memory
+from ..training.trainer import Stepper
 
 # %% ../../nbs/bench/crt.ipynb #8a0bf405
 class _Dense(BackTranslation):
@@ -35,7 +35,7 @@ def bench_crt(bench: Bench) -> pd.DataFrame:
     plan, recipe, device = bench.plan, bench.plan.recipe, bench.device
     check_monolingual(recipe.data)
     tune_memory()
-    start = Start.load(*bench.built(plan.data, plan.two_bases, *plan.priors.values()))
+    start = BackTranslationStart.load(*bench.built(plan.data, plan.two_bases, *plan.priors.values()))
     models, priors, texts, steps = start.models, start.priors, start.texts, {}
     for model in models:
         model.set_dropout(recipe.finetune.dropout)

@@ -16,8 +16,8 @@ import pandas as pd
 from .timing import Bench, race
 from .translation import of_text, text_to_text
 from ..core.messages import MgmoError
-from ..experiments.ctranslate import has_ctranslate2
-from ..experiments.translator import Translator
+from ..inference.ctranslate import has_ctranslate2
+from ..inference.translator import Translator
 from ..metrics.scores import corpus_bleu
 from ..nat_model import CMLM
 from ..report.results import Results

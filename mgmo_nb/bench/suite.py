@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['benchmark', 'format_benchmark']
 
-# %% ../../nbs/bench/suite.ipynb #53652491
+# %% ../../nbs/bench/suite.ipynb #54e439f8
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,9 +20,9 @@ from .translation import bench_base, bench_translate
 from .updates import bench_gleu, bench_mgmo, bench_teacher
 from ..core.messages import MgmoError, say
 from ..core.settings import suggest
-from ..experiments.ctranslate import has_ctranslate2
-from ..experiments.hardware import code_version, describe
-from ..experiments.pipeline import Request
+from ..inference.ctranslate import has_ctranslate2
+from ..runs.runner import Request
+from ..training.hardware import code_version, describe
 
 # %% ../../nbs/bench/suite.ipynb #77527dc8
 _WORKS: dict[str, Callable[[Bench], pd.DataFrame]] = {

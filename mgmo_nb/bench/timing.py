@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Work', 'Form', 'summarise', 'new_process', 'race', 'Bench']
 
-# %% ../../nbs/bench/timing.ipynb #1bcd1430
+# %% ../../nbs/bench/timing.ipynb #5cef30a4
 import multiprocessing
 import time
 from collections.abc import Callable, Mapping
@@ -21,11 +21,12 @@ import pandas as pd
 import psutil
 import torch
 
-from ..experiments.hardware import choose_device, peak_memory_gb, uses_bf16
-from ..experiments.pipeline import Request
-from ..experiments.plan import Plan
-from ..experiments.run_folder import claim
-from ..experiments.stage import Stage, Workshop
+from ..pipeline.cache import StageCache
+from ..pipeline.stage import Stage
+from ..runs.plan import Plan
+from ..runs.run_folder import claim
+from ..runs.runner import Request
+from ..training.hardware import choose_device, peak_memory_gb, uses_bf16
 
 # %% ../../nbs/bench/timing.ipynb #9fd4a26f
 def summarise(times: pd.DataFrame) -> pd.DataFrame:
@@ -109,5 +110,5 @@ class Bench:
     def built(self, *stages: Stage) -> list[Path]:
         "The stages' folders. What the run folder lacks is trained now."
         with claim(self.request.run_dir) as folder:
-            (workshop := Workshop(folder, self.device)).build(stages)
+            (workshop := StageCache(folder, self.device)).build(stages)
         return [workshop.path(stage) for stage in stages]

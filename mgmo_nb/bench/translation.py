@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TextToText', 'text_to_text', 'of_text', 'bench_translate', 'bench_base']
 
-# %% ../../nbs/bench/translation.ipynb #46ced9ec
+# %% ../../nbs/bench/translation.ipynb #ed70bc4b
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import cycle, islice
@@ -18,8 +18,8 @@ import torch
 
 from .timing import Bench, Work, race
 from ..core.messages import say
-from ..experiments.ctranslate import Engine, export_model, export_teacher, has_ctranslate2, need_ctranslate2
-from ..experiments.translator import Translator
+from ..inference.ctranslate import Engine, export_model, export_teacher, has_ctranslate2, need_ctranslate2
+from ..inference.translator import Translator
 from ..models.teacher import Teacher
 from ..models.transformer import Decoding, ModelSettings
 from ..nat_model import CMLM

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['bench_mgmo', 'bench_gleu', 'bench_teacher']
 
-# %% ../../nbs/bench/updates.ipynb #9ef0aaf3
+# %% ../../nbs/bench/updates.ipynb #d6845346
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
@@ -16,21 +16,24 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .peer import StockNextToken
+from .peer import StockTransformerLoss
 from .timing import Bench, Work, race
 from ..core.messages import MgmoError
-from ..data import PreparedData, TokenStore, batches
-from ..experiments.hardware import Precision, tune_memory
-from ..experiments.model_folder import load_model
-from ..experiments.recipe import Recipe
-from ..experiments.trainer import Stepper, TrainingSettings
+from ..data import Batch, batches
+from ..inference.model_folder import load_model
 from ..metrics.rewards import gleu
 from ..mgmo import MgMO, MgmoSettings, _literal_loss
-from ..models.objective import Batch, Objective
-from ..models.teacher import NextToken, Teacher
+from ..models.teacher import Teacher
 from ..models.transformer import Layer
 from ..nat_model import CMLM, LENGTH_WEIGHT, length_loss
+from ..objectives.cross_entropy import CrossEntropyLoss
+from ..objectives.objective import Objective
+from ..runs.recipe import Recipe
+from ..text.prepared import PreparedData
+from ..text.store import TokenStore
 from ..text.tokenizer import PAD
+from ..training.hardware import Precision, tune_memory
+from ..training.trainer import Stepper, TrainingSettings
 
 # %% ../../nbs/bench/updates.ipynb #a670553d
 def _updates(
@@ -106,11 +109,11 @@ def _teacher(form: str, data: Path, recipe: Recipe) -> Objective:
     model = Teacher(recipe.model, len(prepared.tokenizer), prepared.max_tokens)
     model.set_dropout(training.dropout)
     if form == "nn.Transformer":
-        return StockNextToken(model, training.dropout, training.label_smoothing)
+        return StockTransformerLoss(model, training.dropout, training.label_smoothing)
     for layer in model.modules() if form == "torch.compile" else ():
         if isinstance(layer, Layer):  # all of a kind share one graph
             layer.compile(dynamic=True)
-    return NextToken(model, training.label_smoothing)
+    return CrossEntropyLoss(model, training.label_smoothing)
 
 
 def bench_teacher(bench: Bench, peer: str = "nn.Transformer") -> pd.DataFrame:

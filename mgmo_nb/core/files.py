@@ -6,7 +6,7 @@
 __all__ = ['replacing', 'write_bytes', 'write_lines', 'write_output', 'write_json', 'write_table', 'read_table', 'read_json',
            'read_versioned']
 
-# %% ../../nbs/core/files.ipynb #60f4e6ba
+# %% ../../nbs/core/files.ipynb #ae5a68d5
 import gzip
 import json
 import os

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['suggest', 'Settings']
 
-# %% ../../nbs/core/settings.ipynb #b9894722
+# %% ../../nbs/core/settings.ipynb #21bd8bbe
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any, Self

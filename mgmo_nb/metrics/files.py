@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_outputs', 'score_files', 'format_scores']
 
-# %% ../../nbs/metrics/files.ipynb #fa7ddcad
+# %% ../../nbs/metrics/files.ipynb #8301da07
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RewardName', 'Reward', 'ngram_counts', 'gleu', 'bleu', 'rouge2', 'make_reward']
 
-# %% ../../nbs/metrics/rewards.ipynb #ba1d0afb
+# %% ../../nbs/metrics/rewards.ipynb #5a430499
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Literal

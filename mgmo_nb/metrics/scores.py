@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LiteratureBleu', 'corpus_bleu', 'Scorer', 'literature_bleu', 'word_counts']
 
-# %% ../../nbs/metrics/scores.ipynb #cc7aa67c
+# %% ../../nbs/metrics/scores.ipynb #4d6dd625
 import unicodedata
 from collections.abc import Sequence
 from functools import partial

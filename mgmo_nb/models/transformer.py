@@ -6,7 +6,7 @@
 __all__ = ['ModelSettings', 'Attention', 'Layer', 'sinusoids', 'padding_bias', 'Encoded', 'Decoding', 'Output', 'TokenModel',
            'Transformer']
 
-# %% ../../nbs/models/transformer.ipynb #ffa04217
+# %% ../../nbs/models/transformer.ipynb #b3a2d963
 import math
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['claims']
 
-# %% ../../nbs/report/claims.ipynb #120cb45d
+# %% ../../nbs/report/claims.ipynb #48bbc7ef
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +16,7 @@ import pandas as pd
 from ..analysis import ncm, repeat_rate, verdict
 from ..metrics.intervals import COUNTS, Estimate, Statistic, bleu_of, gain, stacked
 from .analyses import corpus_of
-from .exhibit import Exhibit
+from .figure import Figure
 from .results import Results
 from .sweeps import STUDIES, Sweep
 
@@ -143,7 +143,7 @@ _CRT = [
 ]
 
 
-def claims(results: Results) -> Exhibit:
+def claims(results: Results) -> Figure:
     "The claims of the paper that a run belongs to, each with the run's evidence and a verdict."
     rows = []
     for text, evidence, measure, bar in _CRT if results.two_way else _MGMO:
@@ -157,4 +157,4 @@ def claims(results: Results) -> Exhibit:
         f"{corpus_of(results)}. A claim holds if its whole interval is above the bar, which is 0 unless given, and is"
     )
     caption += " contradicted if the whole is below. Not run: a system, sweep or benchmark that it needs is missing."
-    return Exhibit(caption, table=table)
+    return Figure(caption, table=table)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_sweep', 'plot_granularity', 'plot_by_length', 'plot_confidence']
 
-# %% ../../nbs/report/comparisons.ipynb #35eaed75
+# %% ../../nbs/report/comparisons.ipynb #1e740910
 from itertools import cycle
 
 import numpy as np

@@ -16,7 +16,7 @@ from ..core.files import write_table
 from ..metrics.files import read_outputs
 from ..metrics.intervals import COUNTS, bleu_of
 from ..metrics.scores import Scorer, word_counts
-from .analyses import lengths_exhibit
+from .analyses import lengths_figure
 
 # %% ../../nbs/report/outputs.ipynb #6a2c3fa7
 def _names(paths: Sequence[Path]) -> list[str]:
@@ -64,4 +64,4 @@ def save_analysis(folder: Path, totals: pd.DataFrame, buckets: pd.DataFrame) -> 
     for name, table in {"overview": totals, "by_length": buckets}.items():
         safe = table.assign(system=table.system.str.replace(r"^(?=[-=+@\s])", "./", regex=True))
         write_table(folder / f"{name}.csv", safe.round(4))
-    lengths_exhibit(buckets, "").save(folder, "by_length")
+    lengths_figure(buckets, "").save(folder, "by_length")

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['write_report']
 
-# %% ../../nbs/report/page.ipynb #fd456a6a
+# %% ../../nbs/report/page.ipynb #6371dc94
 import jinja2
 import pandas as pd
 
 from ..core.files import write_lines
 from .analyses import by_length, confidence, granularity, main_table, sweep_result
 from .claims import claims
-from .exhibit import Exhibit, table_markup
+from .figure import Figure, table_markup
 from .plots import plot_curves
 from .results import Results
 from .sweeps import STUDIES, sweep_rows
@@ -92,7 +92,7 @@ For equal compute, raise <code>{{ section }}.updates</code>.</p>{% endfor %}
 </html>"""
 
 # %% ../../nbs/report/page.ipynb #5f9a25cf
-def _exhibits(results: Results) -> dict[str, Exhibit]:
+def _exhibits(results: Results) -> dict[str, Figure]:
     exhibits = {"scores": main_table(results), "claims": claims(results), "by_length": by_length(results)}
     exhibits["confidence"] = confidence(results)
     if "mgmo" in results.decodings:
@@ -102,7 +102,7 @@ def _exhibits(results: Results) -> dict[str, Exhibit]:
         f"sweep.{name}": sweep_result(results, name) for name in dict.fromkeys([*due, *sweep_rows(results).setting])
     }
     curves = plot_curves(results.table("curves"))
-    return exhibits | {"training": Exhibit("Training and validation curves, with a line for each seed.", curves)}
+    return exhibits | {"training": Figure("Training and validation curves, with a line for each seed.", curves)}
 
 
 _RIVALS = [  # a system, the one whose compute it should have, and the section that sets its own
@@ -134,7 +134,7 @@ def _samples(results: Results, scores: pd.DataFrame, count: int = 8) -> list[dic
     return [dict(zip(files, row, strict=True)) for row in lines[:: max(1, len(lines) // count)][:count]]
 
 
-def write_report(results: Results, figures: bool = False) -> dict[str, Exhibit]:
+def write_report(results: Results, figures: bool = False) -> dict[str, Figure]:
     "Write `report.html` in a run folder or a record; with `figures`, each plot as PDF and PNG too."
     exhibits = _exhibits(results)
     scores, stages = results.scores.query("split == 'test'"), results.table("stages")

@@ -6,7 +6,7 @@
 __all__ = ['plot_curves', 'plot_scores', 'plot_lines', 'plot_alternatives', 'plot_lengths', 'plot_padding',
            'plot_sample_gradients']
 
-# %% ../../nbs/report/plots.ipynb #e51efe91
+# %% ../../nbs/report/plots.ipynb #362aa745
 import math
 from itertools import cycle
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RUN_FORMAT', 'read_run', 'Results']
 
-# %% ../../nbs/report/results.ipynb #83708f3b
+# %% ../../nbs/report/results.ipynb #ee2a9c89
 import shlex
 from dataclasses import dataclass, field
 from functools import cached_property

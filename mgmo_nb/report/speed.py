@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_speed', 'plot_latency']
 
-# %% ../../nbs/report/speed.ipynb #729342e4
+# %% ../../nbs/report/speed.ipynb #de0eaf3a
 from typing import Any
 
 import pandas as pd

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STUDIES', 'Study', 'Sweep', 'sweep_rows']
 
-# %% ../../nbs/report/sweeps.ipynb #53ff9bb5
+# %% ../../nbs/report/sweeps.ipynb #7ba29b67
 from dataclasses import dataclass
 from typing import NamedTuple
 

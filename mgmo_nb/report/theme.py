@@ -6,7 +6,7 @@
 __all__ = ['BLUE', 'ORANGE', 'GREEN', 'RED', 'PURPLE', 'BROWN', 'PINK', 'GREY', 'YELLOW', 'SKY', 'system_colours', 'themed',
            'Plot']
 
-# %% ../../nbs/report/theme.ipynb #6a88d0ed
+# %% ../../nbs/report/theme.ipynb #b9fab5e1
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -29,7 +29,7 @@ def system_colours(systems: Iterable[str]) -> dict[str, str]:
     "Each of our systems has the same colour in every figure. Others get the colours that are left."
     known = {name: _SYSTEMS.get(name) for name in systems}
     palette = [GREY, GREEN, PURPLE, RED, BLUE, ORANGE, SKY, BROWN, PINK, YELLOW, "#000000"]
-    others = cycle(colour for colour in palette if colour not in known.values())
+    others = cycle([colour for colour in palette if colour not in known.values()] or palette)
     return {name: colour or next(others) for name, colour in known.items()}
 
 

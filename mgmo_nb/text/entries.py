@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['as_line', 'sentences_in', 'read_json_lines', 'read_parquet']
 
-# %% ../../nbs/text/entries.ipynb #2c5cc071
+# %% ../../nbs/text/entries.ipynb #a761b0fb
 import json
 import math
 import re

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_LINE', 'MAX_SCORED', 'stream_blocks', 'read_blocks', 'read_lines', 'check_scorable', 'normalize']
 
-# %% ../../nbs/text/lines.ipynb #c3618acf
+# %% ../../nbs/text/lines.ipynb #467db04c
 import codecs
 import gzip
 import unicodedata

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PAD', 'UNK', 'BOS', 'EOS', 'MASK', 'FIRST_TOKEN', 'TokenizerSettings', 'Tokenizer']
 
-# %% ../../nbs/text/tokenizer.ipynb #077dd1b4
+# %% ../../nbs/text/tokenizer.ipynb #fc947b2e
 import hashlib
 import io
 from collections.abc import Iterable, Sequence
