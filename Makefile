@@ -3,7 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run lab docs test test-slow gpu-check lint export outputs
+.PHONY: run lab docs test test-slow gpu-check lint export baseline outputs
 
 # The toy recipes' models are too small to gain from a second thread, so two of their stages run side by side.
 run: $(READY)
@@ -33,15 +33,17 @@ test: lint
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
-# The CUDA tests, a real recipe and the benchmarks, recorded in $(RECORD).
+# The CUDA tests, a real recipe and the benchmarks, recorded in $(RECORD). A failure of one does not stop the next.
 # In an environment of your own: `make gpu-check READY= BIN=folder/that/holds/mgmo`.
 RECORD ?= results/gpu
 DEVICE ?= cuda
 CHECK = $(or $(RECIPE),multi30k) --device $(DEVICE) --run-dir runs/gpu-check $(ARGS)
 gpu-check: $(READY)
-	$(BIN)/mgmo run $(CHECK) --record $(RECORD) --overwrite
-	$(BIN)/mgmo bench all $(CHECK) --rounds 8 --record $(RECORD)/bench.csv --overwrite
-	$(BIN)/pytest --quiet -m gpu tests/test_devices.py > $(RECORD)/tests.txt; status=$$?; cat $(RECORD)/tests.txt; exit $$status
+	mkdir -p $(RECORD)
+	$(BIN)/pytest --quiet -m gpu tests/test_devices.py > $(RECORD)/tests.txt; status=$$?; cat $(RECORD)/tests.txt; \
+	$(BIN)/mgmo run $(CHECK) --record $(RECORD) --overwrite || status=1; \
+	$(BIN)/mgmo bench all $(CHECK) --rounds 8 --record $(RECORD)/bench.csv --overwrite || status=1; \
+	exit $$status
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -53,6 +55,10 @@ lint: $(READY)
 # After editing a notebook: write mgmo_nb/ again. `make test` fails if this was forgotten.
 export: $(READY)
 	$(BIN)/nbdev-export
+
+# For maintainers, after a change to a method's code that leaves its results as they were: finished stages stay valid.
+baseline: export
+	$(BIN)/python -c "import mgmo_nb.runs.runner, mgmo_nb.pipeline.baseline as b; b.write_baseline()"
 
 # Run the notebooks and store their outputs. `make outputs ARGS=nbs/02_mgmo.ipynb` does one.
 outputs: export

@@ -7,7 +7,7 @@ __all__ = ['BT_SYSTEMS', 'straight_through', 'crt', 'gumbel_noise', 'gumbel_soft
            'Variant', 'variant', 'as_inferring', 'forbidden', 'latent_limit', 'kl_divergence', 'RoundTrip',
            'RoundTripModels', 'reconstruct', 'infer', 'crt_zero', 'round_trip', 'LatentMemory', 'BackTranslation']
 
-# %% ../nbs/03_crt_bt.ipynb #c425c984
+# %% ../nbs/03_crt_bt.ipynb #f393b0e0
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,7 +22,7 @@ from .core.messages import MgmoError
 from .core.settings import Settings
 from .mgmo import draw
 from .models.language_model import LanguageModel
-from .models.teacher import Teacher
+from .models.teacher import Teacher, with_end
 from .models.transformer import Encoded
 from .objectives.cross_entropy import CrossEntropyLoss, next_token_loss
 from .objectives.objective import Monolingual, Objective, Pairs
@@ -75,6 +75,12 @@ class BackTranslationSettings(Settings):
         default=2.0, ge=1, le=2, description="A latent is cut at this times its sentence's length + 2."
     )
     tokens: int = Field(default=750, ge=1, description="Monolingual tokens in an update, for each language.")
+    sample_by: Literal["sentence", "word"] = Field(
+        default="sentence", description="Choose between greedy and sampled for each `sentence`, or for each `word`."
+    )
+    latent_tokens: int = Field(
+        default=0, ge=0, description="If not 0, a latent is cut at this length, not by `stretch`."
+    )
 
 # %% ../nbs/03_crt_bt.ipynb #1075dccd
 class Variant(BackTranslationSettings):
@@ -123,8 +129,10 @@ def forbidden(model: Teacher, position: int) -> Tensor:
     return ((ids >= FIRST_TOKEN) | ((ids == EOS) & (position > 0))).float().log()
 
 
-def latent_limit(model: Teacher, lengths: Tensor, stretch: float) -> Tensor:
+def latent_limit(model: Teacher, lengths: Tensor, stretch: float, tokens: int = 0) -> Tensor:
     "The longest latent for each sentence. One that runs on is nearly always a loop, and the whole batch waits for it."
+    if tokens:
+        return torch.full_like(lengths, min(tokens, model.max_tokens))
     return ((stretch * lengths).long() + 2).minimum(model.length_limit(lengths))
 
 
@@ -156,39 +164,51 @@ def reconstruct(model: Teacher, latents: Tensor, vectors: Tensor, y: Tensor, smo
     return next_token_loss(model, states, y, smoothing) / ((y != PAD).sum() + len(y))
 
 
+def _choose_word(logits: Tensor, allowed: Tensor, given: Tensor, sampled: Tensor, settings: Variant) -> Tensor:
+    "One step's `[B, V]` one-hots, with their gradient. Where `given` is not padding, it is the word."
+    if settings.estimator == "gumbel":
+        return gumbel_softmax(allowed, gumbel_noise(logits), settings.lam)
+    drawn = torch.multinomial(allowed.softmax(-1), 1)[:, 0]
+    fresh = drawn.where(sampled, allowed.argmax(-1))
+    s = given.where(given != PAD, fresh)
+    if settings.estimator == "crt":
+        return crt(logits.softmax(-1), s, settings.lam)
+    return gumbel_softmax(logits, forcing_noise(logits, s), settings.lam)
+
+
 def _dense_round_trip(
     models: RoundTripModels, y: Tensor, reused: Tensor, sampled: Tensor, settings: Variant, smoothing: float = 0.0
 ) -> RoundTrip:
-    "`reused` `[B, T]` has a row of padding where a latent is to be inferred afresh; `sampled` `[B]` says how."
+    """`reused` `[B, T]` has a row of padding where a latent is to be inferred afresh.
+
+    `sampled` says which fresh latents are drawn and not greedy, `[B]`; or which of their words, `[B, max_tokens + 1]`.
+    """
     inferring, reconstructing, prior = models
-    limit, going = latent_limit(inferring, (y != PAD).sum(1), settings.stretch), torch.ones_like(sampled)
-    given = F.pad(reused, (0, int(limit.max()) + 1))
-    prefix, one_hots, all_logits, real = y[:, :0], [], [], []
+    limit = latent_limit(inferring, (y != PAD).sum(1), settings.stretch, settings.latent_tokens)
+    sampled = sampled.view(len(y), -1).expand(-1, inferring.max_tokens + 1)
+    given = F.pad(with_end(reused).where(reused[:, :1] != PAD, PAD), (0, int(limit.max())))
+    going = torch.ones_like(limit, dtype=torch.bool)
+    prefix = y[:, :0]
+    one_hots, all_logits, real = [], [], []
     with as_inferring(inferring, settings.encoder_only):
         encoded = inferring.encode(y)
         while going.any():
             t = prefix.shape[1]
             logits = inferring.logits(inferring(encoded, prefix)[:, -1]).float()
-            allowed = logits + forbidden(inferring, t)
-            if settings.estimator == "gumbel":
-                z = gumbel_softmax(allowed, gumbel_noise(logits), settings.lam)
-            else:
-                drawn = torch.multinomial(allowed.softmax(-1), 1)[:, 0]
-                s = given[:, t].where(given[:, 0] != PAD, drawn.where(sampled, allowed.argmax(-1)))
-                if settings.estimator == "crt":
-                    z = crt(logits.softmax(-1), s, settings.lam)
-                else:
-                    z = gumbel_softmax(logits, forcing_noise(logits, s), settings.lam)
+            word = given[:, t].where(t < limit, EOS)
+            z = _choose_word(logits, logits + forbidden(inferring, t), word, sampled[:, t], settings)
             one_hots.append(z)
             all_logits.append(logits)
             real.append(going)
             going = going & (z.argmax(-1) >= FIRST_TOKEN) & (t < limit)
             prefix = torch.cat([prefix, z.argmax(-1).where(going, PAD)[:, None]], dim=1)
-
-    latents, kl = prefix[:, :-1], logits.new_zeros(())
+    latents = prefix[:, :-1]
+    kl = logits.new_zeros(())
     if prior is not None:
         kl = kl_divergence(torch.stack(all_logits, 1), prior.logits(prior(latents)))[torch.stack(real, 1)].mean()
-    vectors = torch.stack(one_hots[:-1], 1) @ reconstructing.embedding.weight  # z · E
+    read = reconstructing.as_read(latents)  # with the end token, if the model reads one
+    z = torch.stack(one_hots, 1)[:, : read.shape[1]]
+    vectors = crt(z, read, lam=1) @ reconstructing.embedding.weight  # z · E; a latent that was cut ends all the same
     return RoundTrip(latents, reconstruct(reconstructing, latents, vectors, y, smoothing), kl)
 
 # %% ../nbs/03_crt_bt.ipynb #9ff54909
@@ -196,14 +216,22 @@ def _dense_round_trip(
 @torch.autocast("cpu", enabled=False)  # a CPU compiles each new bfloat16 shape, and here every step has one
 def infer(model: Teacher, encoded: Encoded, sampled: Tensor, settings: Variant) -> tuple[Tensor, Tensor | None]:
     "`[B, T]` latents, greedy or `sampled`. Under GST all are sampled, and their `[B, T, V]` noise is returned too."
-    limit, gumbel = latent_limit(model, encoded.lengths, settings.stretch), settings.estimator == "gumbel"
-    live = torch.arange(len(sampled), device=sampled.device)
-    latents, last = live.new_full((len(live), int(limit.max())), PAD), torch.full_like(live, BOS)
-    first, later, noises = forbidden(model, 0), forbidden(model, 1), []
+    limit = latent_limit(model, model.source_lengths(encoded), settings.stretch, settings.latent_tokens)
+    gumbel = settings.estimator == "gumbel"
+    by_word = sampled.dim() == 2
+    live = torch.arange(len(sampled), device=sampled.device)  # the sentences that have not ended
+    latents = live.new_full((len(live), int(limit.max())), PAD)
+    last = torch.full_like(live, BOS)
+    first, later = forbidden(model, 0), forbidden(model, 1)
     encoded = replace(encoded, memories=[memory.float() if memory.is_cpu else memory for memory in encoded.memories])
-    cache, (drawing,) = dict[int, Tensor](), torch.where(sampled)
+    cache: dict[int, Tensor] = {}
+    noises = []
+    drawing = None  # the live rows that sample; found again only when they may have changed
     for t in range(latents.shape[1]):
-        scores, barred = model.step(last, t, encoded, cache), later if t else first  # [live, V]
+        if drawing is None or by_word:
+            (drawing,) = torch.where(sampled[live, t] if by_word else sampled[live])
+        scores = model.step(last, t, encoded, cache)  # [live, V]
+        barred = later if t else first
         if gumbel:
             noises.append(scores.new_zeros(len(latents), len(barred)))
             noises[t][live] = barred = barred + gumbel_noise(scores)
@@ -218,7 +246,7 @@ def infer(model: Teacher, encoded: Encoded, sampled: Tensor, settings: Variant) 
         if len(going) < len(live):
             live, last, encoded = live[going], last[going], encoded.select(going)
             cache = {layer: memory.index_select(0, going) for layer, memory in cache.items()}
-            (drawing,) = torch.where(sampled[live])
+            drawing = None
     torch.clear_autocast_cache()  # weights that were cast without a gradient must not be used for one
     return latents[:, : t + 1], torch.stack(noises, 1) if gumbel else None
 
@@ -234,9 +262,12 @@ def round_trip(
 ) -> RoundTrip:
     "What the literal form computes, from one cached generation and one pass of each model."
     inferring, reconstructing, prior = models
-    learns, latents, noise = settings.lam > 0 or prior is not None, reused, None
+    learns = settings.lam > 0 or prior is not None  # does the inferring model get a gradient?
+    latents = reused
+    noise = None
     with as_inferring(inferring, settings.encoder_only), torch.set_grad_enabled(learns and torch.is_grad_enabled()):
-        encoded, (fresh,) = inferring.encode(y), torch.where(reused[:, 0] == PAD)
+        encoded = inferring.encode(y)
+        (fresh,) = torch.where(reused[:, 0] == PAD)
         if len(fresh):
             new, noise = infer(inferring, encoded.select(fresh), sampled[fresh], settings)
             latents = F.pad(reused, (0, new.shape[1]))
@@ -247,15 +278,15 @@ def round_trip(
         if learns:
             logits = inferring.logits(inferring(encoded, latents)[at]).float()  # [positions, V]
 
-    vectors = reconstructing.embedding(latents)
+    vectors = reconstructing.embedding(reconstructing.as_read(latents))
     if settings.lam > 0:
         noisy = logits
         if noise is not None:
             noisy = logits + F.pad(noise, (0, 0, 0, real.shape[1] - noise.shape[1]))[at]
         elif settings.estimator == "forced_gumbel":
-            noisy = logits + forcing_noise(logits, F.pad(latents, (0, 1))[at])
+            noisy = logits + forcing_noise(logits, with_end(latents)[at])
         zeros = crt_zero(noisy.softmax(-1), reconstructing.embedding.weight, settings.lam)
-        vectors = vectors + zeros.new_zeros(*real.shape, zeros.shape[-1]).index_put(at, zeros)[:, :-1]
+        vectors = vectors + zeros.new_zeros(*real.shape, zeros.shape[-1]).index_put(at, zeros)[:, : vectors.shape[1]]
     kl = vectors.new_zeros(()) if prior is None else kl_divergence(logits, prior.logits(prior(latents)[at])).mean()
     return RoundTrip(latents, reconstruct(reconstructing, latents, vectors, y, smoothing), kl)
 
@@ -300,10 +331,15 @@ class BackTranslation(Objective):
         label_smoothing: float = 0.1,
     ) -> None:
         super().__init__()
-        self.translators, self.priors = nn.ModuleList(translators), nn.ModuleList(priors).requires_grad_(False)
-        room = (latent_limit(translators[0], torch.from_numpy(text.lengths[:, 0]), settings.stretch) for text in texts)
-        self.memories = nn.ModuleList(map(LatentMemory, room))
-        self.settings, self.label_smoothing = settings, label_smoothing
+        self.translators = nn.ModuleList(translators)
+        self.priors = nn.ModuleList(priors).requires_grad_(False)
+        self.memories = nn.ModuleList()
+        for text in texts:
+            lengths = torch.from_numpy(text.lengths[:, 0])
+            room = latent_limit(translators[0], lengths, settings.stretch, settings.latent_tokens)
+            self.memories.append(LatentMemory(room))
+        self.settings = settings
+        self.label_smoothing = label_smoothing
 
     def forward(self, batch: Pairs | Monolingual) -> dict[str, Tensor]:
         side, settings = batch.side, self.settings
@@ -312,8 +348,11 @@ class BackTranslation(Objective):
             loss = CrossEntropyLoss(out, self.label_smoothing)(batch.batch)["loss"]
             return {"loss": loss, "bilingual": loss}
 
-        y, memory = batch.sentences, cast(LatentMemory, self.memories[side])
+        y = batch.sentences
+        memory = cast(LatentMemory, self.memories[side])
         reuse, sample = torch.rand(2, len(y), device=y.device)
+        if settings.sample_by == "word":
+            sample = torch.rand(len(y), out.max_tokens + 1, device=y.device)
         reused = memory.read(batch.rows).where(reuse[:, None] < settings.reuse, PAD)
         sampled = sample < settings.sampled * batch.progress
         models = RoundTripModels(out, back, cast(LanguageModel, self.priors[1 - side]) if settings.alpha else None)

@@ -6,7 +6,7 @@
 __all__ = ['LENGTH_WEIGHT', 'LengthPredictor', 'all_masks', 'aligned_states', 'CMLM', 'choose_positions', 'random_masks',
            'length_loss', 'CMLMLoss', 'mask_predict', 'best_candidate', 'collapse_repeats']
 
-# %% ../nbs/01_nat_model.ipynb #997f538c
+# %% ../nbs/01_nat_model.ipynb #4e4196ce
 from collections.abc import Container, Sequence
 
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from .data import Batch
 from .models.transformer import Decoding, Encoded, ModelSettings, Output, Transformer, padding_bias
-from .objectives.cross_entropy import cross_entropy
+from .objectives.cross_entropy import token_loss
 from .objectives.objective import Objective
 from .text.tokenizer import MASK, PAD
 
@@ -25,7 +25,8 @@ class LengthPredictor(nn.Module):
     def __init__(self, width: int, max_tokens: int) -> None:
         super().__init__()
         self.max_tokens = max_tokens
-        self.hidden, self.offsets = nn.Linear(width, width), nn.Linear(width, 2 * max_tokens + 1)
+        self.hidden = nn.Linear(width, width)
+        self.offsets = nn.Linear(width, 2 * max_tokens + 1)
         self.offsets.bias.data = -torch.arange(-max_tokens, max_tokens + 1).abs() / 2  # begin near T = S
 
     def forward(self, encoded: Encoded, limit: Tensor) -> Tensor:
@@ -46,7 +47,9 @@ def all_masks(lengths: Tensor, width: int | None = None) -> Tensor:
 # %% ../nbs/01_nat_model.ipynb #a0b04fd1
 def aligned_states(encoded: Encoded, real: Tensor) -> Tensor:
     "For the `[B, T]` slots, the `[B, T, D]` encoder states at the same relative positions."
-    t, S, T = torch.arange(real.shape[1], device=real.device), encoded.lengths[:, None], real.sum(1, keepdim=True)
+    t = torch.arange(real.shape[1], device=real.device)
+    S = encoded.lengths[:, None]
+    T = real.sum(1, keepdim=True)
     position = ((2 * t + 1) * S // (2 * T)).minimum(S - 1)
     return encoded.states.gather(1, position[..., None].expand(-1, -1, encoded.states.shape[-1]))
 
@@ -54,7 +57,9 @@ def aligned_states(encoded: Encoded, real: Tensor) -> Tensor:
 class CMLM(Transformer):
     "The conditional masked language model."
 
-    kind, one_pass = "cmlm", True
+    kind = "cmlm"
+    one_pass = True
+    refines = True
 
     def __init__(self, size: ModelSettings, vocab_size: int, max_tokens: int) -> None:
         super().__init__(size, vocab_size, max_tokens)
@@ -74,7 +79,10 @@ class CMLM(Transformer):
         return self.token_log_probs(states).gather(-1, target[..., None])[..., 0].masked_fill(target == PAD, 0)
 
     def generate(self, source: Tensor, decoding: Decoding) -> Output:
-        return best_candidate(self, source, decoding.length_candidates, decoding.passes)
+        ratio = decoding.length_ratio or 1.0
+        return best_candidate(
+            self, source, decoding.length_candidates, decoding.passes, ratio, decoding.adjacent_lengths
+        )
 
 # %% ../nbs/01_nat_model.ipynb #9ef03b8c
 def choose_positions(real: Tensor, count: Tensor) -> Tensor:
@@ -102,16 +110,23 @@ def length_loss(length_log_probs: Tensor, batch: Batch) -> Tensor:
 class CMLMLoss(Objective):
     "The CMLM's loss. With `hide_all`, the decoder sees masks only, as it does when translating."
 
-    def __init__(self, model: CMLM, label_smoothing: float = 0.1, hide_all: bool = False) -> None:
+    def __init__(
+        self, model: CMLM, label_smoothing: float = 0.1, hide_all: bool = False, softmax_samples: int = 0
+    ) -> None:
         super().__init__()
-        self.model, self.label_smoothing, self.hide_all = model, label_smoothing, hide_all
+        self.model = model
+        self.label_smoothing = label_smoothing
+        self.hide_all = hide_all
+        self.softmax_samples = softmax_samples  # 0 scores the whole vocabulary
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        hidden = batch.target != PAD if self.hide_all else random_masks(batch.target)
-        expected_hidden = batch.tokens if self.hide_all else (batch.tokens + batch.sentences) / 2
-        encoded, blanks = self.model.encode(batch.source), torch.where(hidden)
-        states = self.model(encoded, batch.target.masked_fill(hidden, MASK))[blanks]
-        tokens = cross_entropy(self.model.logits(states), batch.target[blanks], self.label_smoothing) / expected_hidden
+        masked = batch.target != PAD if self.hide_all else random_masks(batch.target)
+        expected_masks = batch.tokens if self.hide_all else (batch.tokens + batch.sentences) / 2
+        encoded = self.model.encode(batch.source)
+        at = torch.where(masked)
+        states = self.model(encoded, batch.target.masked_fill(masked, MASK))[at]
+        total = token_loss(self.model, states, batch.target[at], self.label_smoothing, self.softmax_samples)
+        tokens = total / expected_masks
         length = length_loss(self.model.length_log_probs(encoded), batch)
         return {"loss": tokens + LENGTH_WEIGHT * length, "cross_entropy": tokens, "length_loss": length}
 
@@ -119,7 +134,8 @@ class CMLMLoss(Objective):
 def mask_predict(model: CMLM, encoded: Encoded, lengths: Tensor, passes: int = 1) -> Output:
     "A translation of the given length for each row."
     ids = all_masks(lengths)
-    real, log_probs = ids != PAD, torch.zeros(ids.shape, device=ids.device)
+    real = ids != PAD
+    log_probs = torch.zeros(ids.shape, device=ids.device)
     for n in range(passes):
         doubt_rank = log_probs.masked_fill(~real, torch.inf).argsort(dim=1, stable=True).argsort(1)
         hidden = doubt_rank < (lengths * (passes - n) // passes)[:, None]
@@ -127,16 +143,29 @@ def mask_predict(model: CMLM, encoded: Encoded, lengths: Tensor, passes: int = 1
         log_probs[hidden], ids[hidden] = model.token_log_probs(states[hidden]).max(-1)
     return Output(ids, log_probs)
 
-# %% ../nbs/01_nat_model.ipynb #483294b3
+# %% ../nbs/01_nat_model.ipynb #59e2d11b
+def _candidate_lengths(log_p: Tensor, count: int, adjacent: bool) -> Tensor:
+    "From `[B, max_tokens + 1]` log-probabilities of lengths, the `[B, C]` lengths to try."
+    if adjacent:
+        offsets = torch.arange(count, device=log_p.device) - count // 2
+        return log_p.argmax(1, keepdim=True) + offsets
+    top, lengths = log_p.topk(min(count, log_p.shape[1] - 1))
+    return lengths.where(top.isfinite(), lengths[:, :1])  # fewer lengths may be allowed than were asked for
+
+
 @torch.no_grad()
-def best_candidate(model: CMLM, source: Tensor, candidates: int = 5, passes: int = 1) -> Output:
-    "Translate `[B, S]` ids at each of their likeliest lengths, and keep the most confident result."
-    encoded, sentences = model.encode(source), torch.arange(len(source), device=source.device)
-    log_p, lengths = model.length_log_probs(encoded).topk(min(candidates, model.max_tokens))  # [B, C]
-    lengths = lengths.where(log_p.isfinite(), lengths[:, :1])  # fewer lengths may be allowed than were asked for
+def best_candidate(
+    model: CMLM, source: Tensor, candidates: int = 5, passes: int = 1, ratio: float = 1.0, adjacent: bool = False
+) -> Output:
+    "Translate `[B, S]` ids at several lengths each, and keep the most confident result."
+    encoded = model.encode(source)
+    lengths = _candidate_lengths(model.length_log_probs(encoded), candidates, adjacent)  # [B, C]
+    lengths = (ratio * lengths).round().long().clamp(min=1).minimum(model.length_limit(encoded.lengths)[:, None])
+    sentences = torch.arange(len(source), device=source.device)
     copies = encoded.select(sentences.repeat_interleave(lengths.shape[1]))
     ids, log_probs = mask_predict(model, copies, lengths.flatten(), passes)
-    best = sentences * lengths.shape[1] + (log_probs.sum(1).view_as(lengths) / lengths).argmax(1)
+    confidence = log_probs.sum(1).view_as(lengths) / lengths
+    best = sentences * lengths.shape[1] + confidence.argmax(1)
     return Output(ids[best], log_probs[best])
 
 # %% ../nbs/01_nat_model.ipynb #53904c17

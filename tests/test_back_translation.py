@@ -1,5 +1,6 @@
 """The estimators, the round trip, and whole runs with monolingual text."""
 
+import copy
 import shutil
 from collections import Counter
 from itertools import islice
@@ -127,6 +128,45 @@ def assert_same(fast, dense, models):
 def test_fast_path_is_the_dense_form(models, estimator, encoder_only, reused):
     settings = Variant(estimator=estimator, encoder_only=encoder_only, lam=0.5)
     assert_same(*(form(models, Y, reused, GREEDY, settings, 0.1) for form in (round_trip, _dense_round_trip)), models)
+
+
+@pytest.mark.parametrize("reused", [NONE_REUSED, SOME_REUSED], ids=["fresh", "mixed"])
+@pytest.mark.parametrize("estimator", ["crt", "forced_gumbel"])
+def test_the_authors_settings_are_the_dense_form_too(models, estimator, reused):
+    models = copy.deepcopy(models)
+    settings = Variant(estimator=estimator, encoder_only=False, lam=0.5, latent_tokens=150)
+    for model in models[:2]:
+        model.size = model.size.but(source_end=True)
+    assert_same(*(form(models, Y, reused, GREEDY, settings) for form in (round_trip, _dense_round_trip)), models)
+
+
+@pytest.mark.parametrize("source_end", [False, True])
+def test_the_end_token_passes_the_gradient_only_if_it_is_read(models, source_end):
+    models = copy.deepcopy(models)
+    models.reconstructing.size = models.reconstructing.size.but(source_end=source_end)
+    states = []
+    models.inferring.register_forward_hook(lambda *call: states.append(call[-1]))
+    terms = round_trip(models, Y[:1], NONE_REUSED[:1], GREEDY[:1], Variant(lam=1))
+    (gradient,) = torch.autograd.grad(terms.reconstruction, states)
+    assert gradient[0, 0].any() and gradient[0, -1].any() == source_end
+
+
+def test_sampling_by_word_draws_just_the_chosen_words(models):
+    model, y = models.inferring, Y[:1].expand(200, -1)
+    second_only = (torch.arange(model.max_tokens + 1) == 1).expand(200, -1)
+    latents, _ = infer(model, model.encode(y), second_only, Variant())
+    scores = model.logits(model(model.encode(y), latents))[:, :-1] + crt_bt.forbidden(model, 0)
+    is_greedy = (scores.argmax(-1) == latents) | (latents == PAD)
+    assert (~is_greedy).any(0).nonzero().tolist() == [[1]]
+
+
+def test_latent_tokens_lifts_the_cut(models):
+    endless = copy.deepcopy(models.inferring)
+    step = endless.step
+    endless.step = lambda *arguments: step(*arguments).index_fill(1, torch.tensor(EOS), -torch.inf)
+    encoded, length = endless.encode(Y[:1]), int((Y[0] != PAD).sum())
+    found = [infer(endless, encoded, GREEDY[:1], Variant(stretch=1, latent_tokens=n))[0].shape[1] for n in (0, 3, 150)]
+    assert found == [length + 2, 3, endless.max_tokens]
 
 
 def test_gumbels_gradient_pass_uses_the_noise_that_chose_the_words(models, monkeypatch):

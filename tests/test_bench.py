@@ -10,7 +10,8 @@ from conftest import TINY, mgmo
 
 from mgmo_nb.bench import translation
 from mgmo_nb.bench.suite import benchmark, format_benchmark
-from mgmo_nb.bench.timing import Bench, race
+from mgmo_nb.bench.timing import Bench, race, summarise
+from mgmo_nb.inference import ctranslate
 from mgmo_nb.models.transformer import ModelSettings
 from mgmo_nb.runs.runner import Request
 
@@ -33,7 +34,8 @@ def test_the_command_records_each_form_beside_its_peer(folder, own, tmp_path):
     ]
     assert "literal, K = 8" in mgmo(*arguments)
     table = pd.read_csv(tmp_path / "b.csv")
-    assert list(table.form) == ["fast, K = 8", "fast, K = 32", "literal, K = 8"] and table.ratio[0] == 1
+    assert list(table.form) == ["fast, K = 8", "fast, K = 32", "literal, K = 8"]
+    assert (table.ratio_low <= table.ratio).all() and (table.ratio <= table.ratio_high).all()
     assert "--overwrite" in mgmo(*arguments, ok=False)
     assert "Did you mean gleu" in mgmo("bench", "glue", ok=False)
 
@@ -64,3 +66,18 @@ def holding(megabytes):
 def test_each_form_is_charged_its_own_memory():
     table = race({"much": partial(holding, 200), "little": partial(holding, 1)}, torch.device("cpu"), rounds=2)
     assert 190 < table.work_mb[0] < 230 and table.work_mb[1] < 30
+
+
+def test_a_ratio_is_a_forms_total_time_over_the_first_forms():
+    table = summarise(pd.DataFrame({"ours": [1.0, 2.0, 3.0], "theirs": [2.0, 8.0, 14.0]}))
+    assert list(table.ratio) == [1, 4] and list(table.ms) == [2, 8]
+    assert 2 <= table.ratio_low[1] < 4 < table.ratio_high[1] <= 4.7
+
+
+def test_a_peer_that_fails_on_the_device_is_named(monkeypatch):
+    def without_cublas(*arguments, **named):
+        raise RuntimeError("Library libcublas.so.12 is not found")
+
+    assert ctranslate.ctranslate2_fault(torch.device("cpu")) == ""
+    monkeypatch.setattr(ctranslate.Engine, "generate", without_cublas)
+    assert "libcublas" in ctranslate.ctranslate2_fault(torch.device("cpu"))

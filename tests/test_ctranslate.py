@@ -6,7 +6,7 @@ from conftest import TINY, mgmo
 
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
-from mgmo_nb.experiments import ctranslate
+from mgmo_nb.inference import ctranslate
 from mgmo_nb.models.teacher import Teacher
 from mgmo_nb.models.transformer import Decoding, ModelSettings
 

@@ -1,6 +1,7 @@
 """Downloads, against a server on loopback."""
 
 import hashlib
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -8,6 +9,7 @@ import pooch
 import pytest
 
 from mgmo_nb import MgmoError
+from mgmo_nb.text import europarl
 from mgmo_nb.text.downloads import fetch
 
 CONTENT = b"Ein Satz.\n" * 100
@@ -70,3 +72,14 @@ def test_the_data_folder_comes_first_and_is_checked(server, tmp_path):
     with pytest.raises(MgmoError, match="checksum"):
         fetch(f"{server.url}/good", "0" * 64, "b.txt", tmp_path)
     assert server.requests == 0
+
+
+def test_europarl_is_downloaded_and_converted_to_the_published_text(server, data_dir, monkeypatch):
+    sitting = (data_dir / "europarl-fr-en/xml-files/ep-00-10-03.xml").read_bytes()
+    monkeypatch.setattr(sys.modules[__name__], "CONTENT", sitting)
+    monkeypatch.setattr(europarl, "_URL", f"{server.url}/")
+    downloaded = list(europarl.europarl_pairs("valid", "fr", "en")())
+    assert len(downloaded) == 3293 and downloaded == list(europarl.europarl_pairs("valid", "fr", "en", data_dir)())
+    assert server.requests == 1
+    with pytest.raises(MgmoError, match="checksum is wrong"):  # the server sends that sitting for any name
+        europarl.europarl_pairs("test", "fr", "en")

@@ -8,7 +8,7 @@ from execnb.shell import CaptureShell
 from fastcore.nbio import read_nb
 from forked import FORKS
 
-NOTEBOOKS = ["00_data", "metrics/intervals", "experiments/trainer", "metrics/rewards"]
+NOTEBOOKS = ["00_data", "metrics/intervals", "training/trainer", "metrics/rewards"]
 
 
 def shown(name):

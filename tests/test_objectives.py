@@ -7,13 +7,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mgmo_nb.bench.literal import k_copy_loss
 from mgmo_nb.data import Batch, pad
 from mgmo_nb.metrics.rewards import make_reward
-from mgmo_nb.mgmo import MgMO, MgmoSettings, _literal_loss, draw, sample
+from mgmo_nb.mgmo import MgMO, MgmoSettings, draw, sample
+from mgmo_nb.models.ctc import CTC
 from mgmo_nb.models.teacher import Teacher
 from mgmo_nb.models.transformer import Decoding, ModelSettings
 from mgmo_nb.nat_model import CMLM, CMLMLoss
 from mgmo_nb.objectives.cross_entropy import CrossEntropyLoss
+from mgmo_nb.objectives.ctc import CTCLoss
 from mgmo_nb.text.tokenizer import FIRST_TOKEN, MASK, PAD, Tokenizer
 
 SIZE = ModelSettings(width=16, feed_forward=16, encoder_layers=1, decoder_layers=2)
@@ -44,13 +47,14 @@ def samples_of(model, settings):
 
 @pytest.mark.parametrize("gamma", [1, 8, math.inf])
 @pytest.mark.parametrize("strategy", STRATEGIES)
-def test_fast_path_is_the_literal_form(tokenizer, strategy, gamma):
-    model, settings = new(CMLM), MgmoSettings(strategy=strategy, gamma=gamma, alpha=0.3)
+@pytest.mark.parametrize("authors", [{}, {"boundaries": True}, {"length_window": 1}])
+def test_fast_path_is_the_literal_form(tokenizer, strategy, gamma, authors):
+    model, settings = new(CMLM), MgmoSettings(strategy=strategy, gamma=gamma, alpha=0.3, **authors)
     torch.manual_seed(1)
     draws = samples_of(model, settings).draws
     torch.manual_seed(1)
     fast = -MgMO(model, tokenizer, settings)(BATCH)["reward"]
-    literal = _literal_loss(model, BATCH, settings, draws)
+    literal = k_copy_loss(model, BATCH, settings, draws)
     ours, theirs = gradient(fast, model), gradient(literal, model)
     torch.testing.assert_close(fast, literal)
     assert (ours - theirs).norm() < 1e-4 * theirs.norm()
@@ -60,7 +64,7 @@ def test_fast_path_is_the_literal_form(tokenizer, strategy, gamma):
 def test_fast_path_and_literal_form_draw_alike(tokenizer, strategy):
     model, settings = new(CMLM), MgmoSettings(strategy=strategy, gamma=2, samples=1000)
     with torch.no_grad():
-        fast, literal = -MgMO(model, tokenizer, settings)(BATCH)["reward"], _literal_loss(model, BATCH, settings)
+        fast, literal = -MgMO(model, tokenizer, settings)(BATCH)["reward"], k_copy_loss(model, BATCH, settings)
     assert abs(fast - literal) < 0.02
 
 
@@ -131,3 +135,33 @@ def test_parts_of_an_mgmo_update_weigh_as_much_as_the_whole(tokenizer):
         whole, parts = objective(BATCH), [objective(part) for part in BATCH.split(2)]
     torch.testing.assert_close(sum(part["length_loss"] for part in parts), whole["length_loss"])
     assert 0.9 < sum(part["reward"] for part in parts) / whole["reward"] < 1.1
+
+
+@pytest.mark.parametrize("kind, loss", [(Teacher, CrossEntropyLoss), (CMLM, CMLMLoss), (CTC, CTCLoss)])
+def test_a_sampled_softmax_that_takes_every_token_is_the_exact_one(kind, loss):
+    model, found = new(kind, 30), []
+    for samples in (0, 30, 5):
+        torch.manual_seed(0)
+        found.append(gradient(loss(model, softmax_samples=samples)(BATCH)["loss"], model))
+    torch.testing.assert_close(found[1], found[0])
+    assert not found[2].allclose(found[0])
+
+
+@pytest.mark.parametrize("ratio", [0.01, 0.7, 1.5, 4])
+def test_a_cmlm_scales_its_length_within_the_limits(ratio):
+    model = new(CMLM)
+    usual, scaled = (
+        (model.generate(BATCH.source, Decoding(length_candidates=1, length_ratio=x)).ids != PAD).sum(1).tolist()
+        for x in (1, ratio)
+    )
+    assert scaled == [min(max(round(ratio * length), 1), 12) for length in usual]
+
+
+def test_adjacent_lengths_are_the_likeliest_and_its_neighbours():
+    model, source = new(CMLM), BATCH.source[:1]
+    model.length_predictor.offsets.bias.data[12 + torch.tensor([0, 4, 5, 6, 7])] += torch.tensor([9.0, 8, 8, 8, 8])
+    tried = []
+    model.register_forward_pre_hook(lambda _, given: tried.append(sorted((given[1] != PAD).sum(1).tolist())))
+    for adjacent in (False, True):
+        model.generate(source, Decoding(adjacent_lengths=adjacent))
+    assert tried == [[4, 8, 9, 10, 11], [2, 3, 4, 5, 6]]

@@ -11,11 +11,11 @@ from conftest import TINY, mgmo, trained, weights, write_corpus
 
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
-from mgmo_nb.experiments import steps
 from mgmo_nb.inference.translator import Hypothesis
 from mgmo_nb.pipeline.stage import Job
 from mgmo_nb.report.results import Results
 from mgmo_nb.runs.recipe import built_in_recipes, load_recipe
+from mgmo_nb.systems import training
 from mgmo_nb.systems.distillation import distill
 from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import Tokenizer
@@ -83,7 +83,7 @@ def test_fine_tuning_starts_with_a_new_optimiser_schedule_and_best_score(folder,
         return step(self, parts, rate, seed)
 
     monkeypatch.setattr(Stepper, "__call__", watched)
-    monkeypatch.setattr(steps, "validation_bleu", lambda *arguments: -1.0)  # below all that the base scored
+    monkeypatch.setattr(training, "validation_bleu", lambda *arguments: -1.0)  # below all that the base scored
     changes = [*own, "run.systems=mgmo", "finetune.updates=4", "finetune.warmup=0.5", "finetune.learning_rate=0.5"]
     results = mgmo_nb.run(TINY, folder, changes=[*changes, "mgmo.weight=1e-9", "finetune.final_rate=1"])
     assert seen == [(False, 0.25), (True, 0.5), (True, 0.5), (True, 0.5)]

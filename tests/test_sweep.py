@@ -9,7 +9,7 @@ import pytest
 import torch
 from conftest import TINY, TINY_BT, mgmo
 
-from mgmo_nb.experiments import workers
+from mgmo_nb.pipeline import workers
 from mgmo_nb.report.results import Results
 from mgmo_nb.report.sweeps import Sweep
 from mgmo_nb.runs.record import write_record

@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..data import Batch
-from ..models.teacher import Teacher
-from ..objectives.cross_entropy import with_end
+from ..models.teacher import Teacher, with_end
 from ..objectives.objective import Objective
 from ..text.tokenizer import BOS, PAD
 

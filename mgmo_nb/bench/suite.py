@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['benchmark', 'format_benchmark']
 
-# %% ../../nbs/bench/suite.ipynb #54e439f8
+# %% ../../nbs/bench/suite.ipynb #8801d49c
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,13 +14,14 @@ import pandas as pd
 
 from .corpus import bench_corpus
 from .crt import bench_crt
+from .gradient import bench_gradient
 from .latency import bench_latency
 from .timing import Bench
 from .translation import bench_base, bench_translate
 from .updates import bench_gleu, bench_mgmo, bench_teacher
 from ..core.messages import MgmoError, say
 from ..core.settings import suggest
-from ..inference.ctranslate import has_ctranslate2
+from ..inference.ctranslate import ctranslate2_fault
 from ..runs.runner import Request
 from ..training.hardware import code_version, describe
 
@@ -33,6 +34,7 @@ _WORKS: dict[str, Callable[[Bench], pd.DataFrame]] = {
     "base": bench_base,
     "compile": partial(bench_teacher, peer="torch.compile"),
     "crt": bench_crt,
+    "gradient": bench_gradient,
 }
 
 
@@ -40,11 +42,12 @@ def benchmark(
     work: str, request: Request, rounds: int = 20, pairs: int = 4_500_000, beside: Sequence[Path] = ()
 ) -> pd.DataFrame:
     "One table, whose rows say where they come from. `pairs` is for the work `corpus`, and `beside` for `latency`."
-    bench, names = Bench(request, rounds), list(_WORKS)[:5] if work == "all" else [work]
+    bench = Bench(request, rounds)
+    names = list(_WORKS)[:5] if work == "all" else [work]
     if work not in (choices := ["all", *_WORKS, "latency", "corpus"]):
         raise MgmoError(f"{work} is not a benchmark. {suggest(work, choices)}")
-    if work == "all" and not has_ctranslate2():
-        say("CTranslate2 is not installed, so the benchmark at base size is left out.")
+    if work == "all" and (fault := ctranslate2_fault(bench.device)):
+        say(f"{fault}, so the benchmark at base size is left out.")
         names.remove("base")
     origin = {"hardware": describe(bench.device), "code": code_version()}
     if work == "corpus":
@@ -58,11 +61,17 @@ def benchmark(
     return table.assign(**origin, command=request.command(f"bench {work}", ["--rounds", str(rounds)]))
 
 
+def _number(x: float) -> str:
+    return f"{x:.2g}" if 0 < abs(x) < 0.1 else f"{x:.2f}"
+
+
 def format_benchmark(table: pd.DataFrame) -> str:
     "The table for a terminal."
     shown = table.drop(columns=["hardware", "code", "command", "rounds"], errors="ignore")
     blocks = [("", shown)] if "work" not in shown else shown.groupby("work", sort=False)
-    texts = (rows.drop(columns="work", errors="ignore").round(2).to_string(index=False) for _, rows in blocks)
+    texts = (
+        rows.drop(columns="work", errors="ignore").to_string(index=False, float_format=_number) for _, rows in blocks
+    )
     return table.hardware.iloc[0] + "".join(
         f"\n\n{work!s}\n{text}" for (work, _), text in zip(blocks, texts, strict=True)
     )

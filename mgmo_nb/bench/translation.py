@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TextToText', 'text_to_text', 'of_text', 'bench_translate', 'bench_base']
 
-# %% ../../nbs/bench/translation.ipynb #ed70bc4b
+# %% ../../nbs/bench/translation.ipynb #24e6ddd9
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import cycle, islice
@@ -18,7 +18,7 @@ import torch
 
 from .timing import Bench, Work, race
 from ..core.messages import say
-from ..inference.ctranslate import Engine, export_model, export_teacher, has_ctranslate2, need_ctranslate2
+from ..inference.ctranslate import Engine, ctranslate2_fault, export_model, export_teacher, need_ctranslate2
 from ..inference.translator import Translator
 from ..models.teacher import Teacher
 from ..models.transformer import Decoding, ModelSettings
@@ -79,12 +79,13 @@ def bench_translate(bench: Bench) -> pd.DataFrame:
     cmlm, teacher = (folder / plan.direction for folder in bench.built(plan.cmlm, plan.teacher))
     encode = Tokenizer.load(teacher).encode
     sources = [source for source, _ in plan.corpus.valid if 0 < len(encode(source)) <= limit]
-    if not has_ctranslate2():
-        say("CTranslate2 is not installed, so its rows are left out.")
+    if fault := ctranslate2_fault(bench.device):
+        say(f"{fault}, so its rows are left out.")
     forms: dict[str, Callable[..., Work]] = {}
     for name, (system, width, compute_type) in _WAYS.items():
-        folder, engine = cmlm if system == "cmlm" else teacher, compute_type if system == "CTranslate2" else ""
-        if not engine or has_ctranslate2():
+        folder = cmlm if system == "cmlm" else teacher
+        engine = compute_type if system == "CTranslate2" else ""
+        if not (engine and fault):
             make = partial(text_to_text, folder, bench.device, engine, beam=width, length_candidates=width)
             forms[name] = partial(of_text, make, sources)
     work = f"width {plan.recipe.model.width}"

@@ -16,13 +16,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from .literal import k_copy_loss
 from .peer import StockTransformerLoss
 from .timing import Bench, Work, race
 from ..core.messages import MgmoError
 from ..data import Batch, batches
 from ..inference.model_folder import load_model
 from ..metrics.rewards import gleu
-from ..mgmo import MgMO, MgmoSettings, _literal_loss
+from ..mgmo import MgMO, MgmoSettings
 from ..models.teacher import Teacher
 from ..models.transformer import Layer
 from ..nat_model import CMLM, LENGTH_WEIGHT, length_loss
@@ -57,7 +58,7 @@ def _race_updates(
 class _LiteralMgMO(MgMO):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         length = length_loss(self.model.length_log_probs(self.model.encode(batch.source)), batch)
-        return {"loss": self.settings.weight * _literal_loss(self.model, batch, self.settings) + LENGTH_WEIGHT * length}
+        return {"loss": self.settings.weight * k_copy_loss(self.model, batch, self.settings) + LENGTH_WEIGHT * length}
 
 
 def _mgmo(kind: type[MgMO], folder: Path, settings: MgmoSettings, dropout: float) -> Objective:

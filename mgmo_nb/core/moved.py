@@ -96,7 +96,6 @@ _MOVED = {
     "models.objective:pad": "data:pad",
     "models.teacher:NextToken": "objectives.cross_entropy:CrossEntropyLoss",
     "models.teacher:next_token_loss": "objectives.cross_entropy:next_token_loss",
-    "models.teacher:with_end": "objectives.cross_entropy:with_end",
     "nat_model:FillBlanks": "nat_model:CMLMLoss",
     "nat_model:random_blanks": "nat_model:random_masks",
     "report.analyses:lengths_exhibit": "report.analyses:lengths_figure",

@@ -36,7 +36,11 @@ class Settings(BaseModel):
             if fault["type"] == "extra_forbidden":
                 raise MgmoError(f"{name} is not a setting. {suggest(name, type(self).model_fields)}") from None
             shown = "is not set" if fault["type"] == "missing" else f"cannot be {fault['input']!r}"
-            raise MgmoError(f"{name} {shown}: {reason[0].lower()}{reason[1:]}.") from None
+            raise MgmoError(f"{name} {shown}: {reason[0].lower()}{reason[1:].rstrip('.')}.") from None
+
+    def named_code(self) -> list[object]:
+        "The functions that these settings refer to by name, such as a reward."
+        return []
 
     def but(self, **changes: Any) -> Self:
         "A checked copy with some values changed."

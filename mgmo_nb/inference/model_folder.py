@@ -10,11 +10,13 @@ import hashlib
 from pathlib import Path
 
 import safetensors.torch
+from pydantic import Field
 from safetensors import SafetensorError
 
 from ..core.files import read_versioned, write_bytes, write_json
 from ..core.messages import MgmoError
 from ..core.settings import Settings
+from .pretrained import find_model
 from ..models.ctc import CTC
 from ..models.teacher import Teacher
 from ..models.transformer import ModelSettings, Transformer
@@ -33,6 +35,7 @@ class About(Settings):
     source: str
     target: str
     tuned_for_one_pass: bool = False
+    length_ratio: float = Field(default=1.0, gt=0, le=4)  # what `Decoding.length_ratio` is, unless it is given
 
     @property
     def direction(self) -> str:
@@ -43,12 +46,20 @@ def save_model(folder: Path, model: Transformer, tokenizer: Tokenizer, about: Ab
     "Write a model folder. The config comes last, so a folder that has one is whole."
     tokenizer.save(folder)
     write_bytes(folder / "model.safetensors", safetensors.torch.save(model.state_dict()))
-    config = {"format": _FORMAT, "kind": model.kind, "size": dict(model.size), "max_tokens": model.max_tokens}
-    write_json(folder / "config.json", {**config, "tokenizer_sha256": tokenizer.fingerprint, "about": dict(about)})
+    config = {
+        "format": _FORMAT,
+        "kind": model.kind,
+        "size": dict(model.size),
+        "max_tokens": model.max_tokens,
+        "tokenizer_sha256": tokenizer.fingerprint,
+        "about": dict(about),
+    }
+    write_json(folder / "config.json", config)
 
 
 def load_model(folder: Path) -> tuple[Transformer, Tokenizer, About]:
-    "Read a model folder, onto the CPU and ready to translate."
+    "Read a model folder or a pretrained model, onto the CPU and ready to translate."
+    folder = find_model(folder)
     for name in ("config.json", "tokenizer.model", "model.safetensors"):
         if not (folder / name).is_file():
             raise MgmoError(
@@ -57,8 +68,14 @@ def load_model(folder: Path) -> tuple[Transformer, Tokenizer, About]:
     config = read_versioned(folder / "config.json", _FORMAT)
     if hashlib.sha256((folder / "tokenizer.model").read_bytes()).hexdigest() != config.get("tokenizer_sha256"):
         raise MgmoError(f"{folder}: tokenizer.model is not the one that this model was trained with. Restore it.")
+    if isinstance(kind := config.get("kind"), str) and kind not in KINDS:
+        raise MgmoError(
+            f"{folder} is damaged, or holds a kind of model that is not ours, {kind!r}."
+            " Add that kind first, with mgmo_nb.add_model or --plugin."
+        )
     try:
-        tokenizer, size = Tokenizer.load(folder), ModelSettings(**config["size"])
+        tokenizer = Tokenizer.load(folder)
+        size = ModelSettings(**config["size"])
         weights = safetensors.torch.load_file(folder / "model.safetensors")
         if size.weights > sum(tensor.numel() for tensor in weights.values()):  # before that much memory is taken
             raise ValueError("its config names a larger model than its weights fill")

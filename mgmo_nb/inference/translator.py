@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Hypothesis', 'Translator']
 
-# %% ../../nbs/inference/translator.ipynb #dac70e3f
+# %% ../../nbs/inference/translator.ipynb #0b68b2cb
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -19,7 +19,7 @@ from ..core.messages import MgmoError, warn
 from ..data import group_by_length, pad
 from .model_folder import About, load_model, save_model
 from ..models.transformer import Decoding, Transformer
-from ..nat_model import CMLM, collapse_repeats
+from ..nat_model import collapse_repeats
 from ..text.entries import as_line
 from ..text.lines import normalize
 from ..text.tokenizer import PAD, Tokenizer
@@ -58,8 +58,8 @@ class Translator:
 
     @classmethod
     def load(cls, model_dir: str | Path, device: str | torch.device = "auto") -> Self:
-        "Open a model folder, on a GPU if there is one."
-        model, tokenizer, about = load_model(Path(model_dir).expanduser())
+        "Open a model folder, or a pretrained model by its name; on a GPU if there is one."
+        model, tokenizer, about = load_model(Path(model_dir))
         return cls(model.to(choose_device(device)), tokenizer, about)
 
     def save(self, model_dir: str | Path) -> None:
@@ -74,9 +74,14 @@ class Translator:
         length_candidates: int = 5,
         passes: int = 1,
         collapse: bool = True,
+        length_ratio: float = 0.0,
     ) -> list[str]:
-        "One translation for each sentence. `beam` is for a teacher, and `length_candidates` and `passes` for a CMLM."
-        decoding = Decoding(beam=beam, length_candidates=length_candidates, passes=passes)
+        """One translation for each sentence.
+
+        `beam` is for a teacher, and `length_candidates` and `passes` for a CMLM. `length_ratio` scales a
+        non-autoregressive model's output; if it is 0, the ratio that the model folder remembers is taken.
+        """
+        decoding = Decoding(beam=beam, length_candidates=length_candidates, passes=passes, length_ratio=length_ratio)
         return list(self.stream(sentences, decoding, collapse))
 
     def stream(self, sentences: Iterable[str], decoding: Decoding, collapse: bool = True) -> Iterator[str]:
@@ -89,7 +94,7 @@ class Translator:
         self, blocks: Iterable[Iterable[str]], decoding: Decoding, collapse: bool = True
     ) -> Iterator[list[str]]:
         "Like `stream`, in lists. It answers one block before it asks for the next, as a filter in a pipeline must."
-        if decoding.passes > 1 and self.about.tuned_for_one_pass and isinstance(self.model, CMLM):
+        if decoding.passes > 1 and self.about.tuned_for_one_pass and self.model.refines:
             warn(
                 "This model was tuned to fill in masks only, not to revise its words, so more passes may lower quality."
             )
@@ -112,11 +117,13 @@ class Translator:
     @torch.no_grad()
     def generate(self, sources: Sequence[Sequence[int] | np.ndarray], decoding: Decoding) -> list[Hypothesis]:
         "Translate ids, in batches of like length."
-        limit, device = self.model.max_tokens, self.model.embedding.weight.device
+        limit = self.model.max_tokens
+        device = self.model.embedding.weight.device
+        decoding = decoding.but(length_ratio=decoding.length_ratio or self.about.length_ratio)
         parts = [
             (n, ids[start : start + limit]) for n, ids in enumerate(sources) for start in range(0, len(ids), limit)
         ]
-        # A one-pass model has all positions in memory at once, and on a CPU they should fit its cache.
+        # A non-autoregressive model has all positions in memory at once, and on a CPU they should fit its cache.
         tokens = 2500 // decoding.length_candidates if self.model.one_pass else 10_000 // decoding.beam
         found: dict[int, tuple[list[int], list[float]]] = {}
         lengths = np.array([len(ids) for _, ids in parts])

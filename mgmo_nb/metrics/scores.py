@@ -72,24 +72,25 @@ class Scorer:
     def _bleu(self) -> BLEU:
         return BLEU(lowercase=self.lowercase, force=True)
 
-    def score(self, hypotheses: Sequence[str]) -> dict[str, float | str]:
-        "`bleu`, `chrf` and `ter`, each with its `_ci` and signature, and the ratio of lengths."
+    def score(self, hypotheses: Sequence[str], ter: bool = True) -> dict[str, float | str]:
+        "`bleu`, `chrf` and, unless left out, `ter`, each with its `_ci` and signature; and the ratio of lengths."
         hypotheses = self._prepare(hypotheses)
-        metrics: dict[str, Metric] = {"bleu": self._bleu(), "chrf": CHRF(lowercase=self.lowercase), "ter": TER()}
+        metrics: dict[str, Metric] = {"bleu": self._bleu(), "chrf": CHRF(lowercase=self.lowercase)}
+        if ter:
+            metrics["ter"] = TER()
         scores = {name: _with_interval(metric, hypotheses, self.references) for name, metric in metrics.items()}
         row: dict[str, float | str] = {name: score.score for name, score in scores.items()}
         row |= {f"{name}_ci": float(score._ci) for name, score in scores.items()}
         row["length_ratio"] = scores["bleu"].ratio
-        for key, metric in zip(["signature", "chrf_signature", "ter_signature"], metrics.values(), strict=True):
+        for name, metric in metrics.items():
+            key = "signature" if name == "bleu" else f"{name}_signature"
             row[key] = str(metric.get_signature()) + ("|fold:ro" if self.fold_romanian else "")
         return row
 
     def statistics(self, hypotheses: Sequence[str]) -> dict[str, np.ndarray]:
         "For each sentence, the ten counts whose sums over any subset give that subset's BLEU."
-        bleu, pairs = (
-            BLEU(lowercase=self.lowercase, effective_order=True),
-            zip(self._prepare(hypotheses), self.references, strict=True),
-        )
+        bleu = BLEU(lowercase=self.lowercase, effective_order=True)
+        pairs = zip(self._prepare(hypotheses), self.references, strict=True)
         scores = [bleu.sentence_score(hypothesis, [reference]) for hypothesis, reference in pairs]
         return dict(
             zip(COUNTS, np.array([[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores]).T, strict=True)

@@ -65,11 +65,11 @@ def examples_of(results: Results) -> Examples:
 
 
 def _finished(request: Request, stages: Sequence[Stage]) -> list[Path]:
-    workshop = StageCache(request.run_dir / "stages", choose_device(request.device))
-    if not all(map(workshop.finished, stages)):
+    cache = StageCache(request.run_dir / "stages", choose_device(request.device))
+    if not all(map(cache.finished, stages)):
         with claim(request.run_dir, wait=True):
-            workshop.build(stages)
-    return [workshop.path(stage) for stage in stages]
+            cache.build(stages)
+    return [cache.path(stage) for stage in stages]
 
 
 def toy_examples(*systems: str) -> Examples:

@@ -20,7 +20,7 @@ from ..runs.workspace import find_workspace
 
 # %% ../../nbs/notebook/menus.ipynb #5ae9d827
 def _name(results: Results) -> str:
-    return results.folder.name + " (synthetic)" * results.about["synthetic"]
+    return f"{results.folder.name} (synthetic)" if results.about["synthetic"] else results.folder.name
 
 
 class Menus:

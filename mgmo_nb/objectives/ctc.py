@@ -5,14 +5,16 @@
 # %% auto #0
 __all__ = ['best_alignment', 'CTCLoss']
 
-# %% ../../nbs/objectives/ctc.ipynb #43321da4
+# %% ../../nbs/objectives/ctc.ipynb #91b0d0fb
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from ..data import Batch
 from ..models.ctc import BLANK, CTC, labels, log_likelihood, slots_of
+from ..models.transformer import Encoded
 from ..nat_model import choose_positions
+from .cross_entropy import sampled_logits
 from .objective import Objective
 from ..text.tokenizer import MASK, PAD
 
@@ -37,27 +39,48 @@ def best_alignment(choices: Tensor, target: Tensor, real: Tensor) -> Tensor:
         path.append((path[-1] - move.gather(1, path[-1])).clamp(min=0))
     return states.gather(1, torch.cat(path[::-1], 1))
 
-# %% ../../nbs/objectives/ctc.ipynb #3a5ba903
+# %% ../../nbs/objectives/ctc.ipynb #e8bfd176
 class CTCLoss(Objective):
-    "CTC's loss, a mean over the target tokens. The share of its errors that it may glance at falls through `glance`."
+    """CTC's loss, a mean over the target tokens.
 
-    def __init__(self, model: CTC, glance: tuple[float, float] = (0, 0)) -> None:
+    The share of its errors that it may glance at falls from the first of `glance` to the second. With
+    `softmax_samples`, each slot's softmax is estimated from the batch's tokens and so many others.
+    """
+
+    def __init__(self, model: CTC, glance: tuple[float, float] = (0, 0), softmax_samples: int = 0) -> None:
         super().__init__()
-        self.model, self.glance = model, glance
+        self.model = model
+        self.glance = glance
+        self.softmax_samples = softmax_samples
+
+    def _choices(self, encoded: Encoded, target: Tensor, shown: Tensor | None = None) -> Tensor:
+        model = self.model
+        if not self.softmax_samples:
+            return model.choices(model(encoded, shown), target)
+        states = model.slot_states(encoded, shown)
+        embeddings = model.embedding.weight[model.columns]
+        logits, column = sampled_logits(states, embeddings, model.columns_of(target), self.softmax_samples)
+        return logits.log_softmax(-1).gather(2, column[:, None].expand(-1, states.shape[1], -1))
+
+    def _choices_after_a_glance(self, encoded: Encoded, batch: Batch) -> Tensor:
+        model = self.model
+        real = slots_of(encoded)
+        first, last = self.glance
+        with torch.no_grad():
+            guess = model(encoded)
+            answer = best_alignment(model.choices(guess, batch.target), batch.target, real)
+            tokens = F.pad(batch.target, (1, 0), value=BLANK).gather(1, answer)
+            errors = ((model.columns[guess.argmax(-1)] != tokens) & real).sum(1)
+            shown = choose_positions(real, ((first + (last - first) * batch.progress) * errors).round())
+        choices = self._choices(encoded, batch.target, tokens.where(shown, MASK))
+        certain = torch.full_like(choices, -1e4).scatter(2, answer[..., None], 0)
+        return certain.where(shown[..., None], choices)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        model, target, encoded = self.model, batch.target, self.model.encode(batch.source)
-        real, (first, last) = slots_of(encoded), self.glance
-        if not (first or last):
-            choices = model.choices(model(encoded), target)
+        encoded = self.model.encode(batch.source)
+        if any(self.glance):
+            choices = self._choices_after_a_glance(encoded, batch)
         else:
-            with torch.no_grad():
-                guess = model(encoded)
-                answer = best_alignment(model.choices(guess, target), target, real)
-                tokens = F.pad(target, (1, 0), value=BLANK).gather(1, answer)
-                errors = ((model.columns[guess.argmax(-1)] != tokens) & real).sum(1)
-                shown = choose_positions(real, ((first + (last - first) * batch.progress) * errors).round())
-            choices = model.choices(model(encoded, tokens.where(shown, MASK)), target)
-            certain = torch.full_like(choices, -1e4).scatter(2, answer[..., None], 0)
-            choices = certain.where(shown[..., None], choices)
-        return {"loss": -log_likelihood(choices, target, real).where(model.can_write(target), 0).sum() / batch.tokens}
+            choices = self._choices(encoded, batch.target)
+        log_p = log_likelihood(choices, batch.target, slots_of(encoded))
+        return {"loss": -log_p.where(self.model.can_write(batch.target), 0).sum() / batch.tokens}

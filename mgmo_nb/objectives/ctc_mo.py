@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['CTCMO']
 
-# %% ../../nbs/objectives/ctc_mo.ipynb #8ad6a66e
+# %% ../../nbs/objectives/ctc_mo.ipynb #d1854ba4
+import torch
 from torch import Tensor
 
 from ..data import Batch
@@ -17,7 +18,7 @@ from ..text.tokenizer import PAD, Tokenizer
 
 # %% ../../nbs/objectives/ctc_mo.ipynb #d2a4c54b
 class CTCMO(Objective):
-    "MgMO's loss for a CTC model. Of the settings, `gamma` and `strategy` are not read."
+    "MO's loss for a CTC model. It reads no setting about masks or lengths."
 
     def __init__(self, model: CTC, tokenizer: Tokenizer, settings: MgmoSettings) -> None:
         super().__init__()
@@ -25,13 +26,15 @@ class CTCMO(Objective):
         self.reward = make_reward(settings.reward, tokenizer, settings.max_n)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        K, encoded = self.settings.samples, self.model.encode(batch.source)
+        K = self.settings.samples
+        encoded = self.model.encode(batch.source)
         log_probs = self.model(encoded)  # [B, T, C]
         columns = draw(log_probs.flatten(0, 1), K).unflatten(0, log_probs.shape[:2])  # [B, T, K]
         alignments = self.model.columns[columns].where(slots_of(encoded)[..., None], PAD).mT  # [B, K, T]
         rewards = self.reward(collapse(alignments).flatten(0, 1), batch.target.repeat_interleave(K, 0)).view(-1, K)
 
-        drawn, no_length = log_probs.gather(2, columns).mT, rewards.new_zeros(rewards.shape)
+        drawn = log_probs.gather(2, columns).mT  # [B, K, T]
+        no_length = torch.zeros_like(rewards)
         loss = mgmo_loss(drawn, no_length, alignments != PAD, rewards, self.settings.alpha)
         reward = -loss * len(batch.source) / batch.sentences
         return {"loss": -self.settings.weight * reward, "reward": reward}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['StageCache']
 
-# %% ../../nbs/pipeline/cache.ipynb #045c0e89
+# %% ../../nbs/pipeline/cache.ipynb #b19d2830
 import shutil
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -17,15 +17,19 @@ import torch
 
 from ..core.files import read_json, write_json
 from ..core.messages import MgmoError, say
-from .stage import Job, Stage, _identity, in_order
+from ..core.plugins import loaded_plugins
+from .stage import Job, Stage, differences, in_order
 from .workers import run_side_by_side
 from ..training.hardware import code_version, describe, peak_memory_gb, tune_memory
 from ..training.processes import ProcessGroup
 
-# %% ../../nbs/pipeline/cache.ipynb #51fad851
+# %% ../../nbs/pipeline/cache.ipynb #ee2f8765
+_IN_FORCE = "in_force.json"
+
+
 @dataclass(frozen=True)
 class StageCache:
-    "A folder of stages, the device that builds them, and the team that this process leads."
+    "A folder of stages, the device that builds them, and the process group that this process leads."
 
     folder: Path
     device: torch.device
@@ -39,10 +43,28 @@ class StageCache:
         return read_json(self.path(stage) / "done.json")
 
     def finished(self, stage: Stage) -> bool:
+        self._adopt(stage)
         if not (self.path(stage) / "done.json").is_file():
             return False
         sizes = _sizes(self.path(stage))
         return all(sizes.get(name) == size for name, size in self.record(stage)["files"].items())
+
+    def _adopt(self, stage: Stage) -> None:
+        "If the first release made this stage under another name, give it today's."
+        if self.path(stage).exists() or not (old := self.folder / stage.released_key).is_dir():
+            return
+        if not (old / _IN_FORCE).exists():  # which that release did not write
+            old.rename(self.path(stage))
+
+    def _explain(self, stage: Stage) -> None:
+        "If a stage of this name was finished before, say why it is made again."
+        earlier = [path.parent for path in self.folder.glob(f"{stage.name}-{'?' * 10}/done.json")]
+        if not earlier or self.path(stage) in earlier:
+            return
+        records = [read_json(folder / _IN_FORCE) for folder in earlier if (folder / _IN_FORCE).exists()]
+        unedited = {name: value for name, value in stage.in_force.items() if not name.startswith("the code of")}
+        if found := min((differences(record, stage.in_force) for record in records or [unedited]), key=len):
+            say(f"{stage.name} is made anew, beside the earlier one: {'; '.join(found)}.")
 
     def build(self, stages: Iterable[Stage], jobs: int = 1) -> None:
         "Finish the stages and what they need, `jobs` at a time."
@@ -50,18 +72,26 @@ class StageCache:
             raise MgmoError("Processes that were launched together share each stage. Leave out --jobs.")
         every = in_order(stages)
         waiting = [stage for stage in every if not self.finished(stage)]
+        if jobs > 1 and not loaded_plugins() and any(stage.runs_users_code for stage in waiting):
+            raise MgmoError("Other processes cannot see code that you added here. Leave out jobs, or make it a plugin.")
         if 0 < len(waiting) < len(every):
             say(f"{len(every) - len(waiting)} of {len(every)} stages are finished already.")
+        if waiting:
+            say(f"Running on {self.device}: {describe(self.device)}.")
+        for stage in waiting:
+            if not any(need in waiting for need in stage.needs):  # the others follow from these
+                self._explain(stage)
         while waiting and (jobs == 1 or not waiting[0].needs):  # first stages read the user's text, in this process
             stage = waiting.pop(0)
-            (self.team if hasattr(stage.make, "together") else ProcessGroup()).call(_make, *self._call(stage))
+            group = self.team if hasattr(stage.make, "together") else ProcessGroup()
+            group.call(_make, *self._call(stage))
         calls = {stage.key: (*self._call(stage), ProcessGroup()) for stage in waiting}
         needs = {stage.key: {need.key for need in stage.needs} for stage in waiting}
         run_side_by_side(_make, calls, needs, jobs, share_gpus=self.device == torch.device("cuda"))
 
     def _call(self, stage: Stage) -> tuple[Any, ...]:
         inputs = {name: self.path(value) if isinstance(value, Stage) else value for name, value in stage.inputs.items()}
-        return stage.make, Job(stage.name, self.path(stage), self.device), inputs, _identity(stage.inputs)
+        return stage.make, Job(stage.name, self.path(stage), self.device), inputs, stage.identity, stage.in_force
 
 
 def _sizes(folder: Path) -> dict[str, int]:
@@ -71,9 +101,16 @@ def _sizes(folder: Path) -> dict[str, int]:
 
 
 def _make(
-    make: Callable[..., Mapping[str, Any] | None], job: Job, inputs: dict[str, Any], identity: str, team: ProcessGroup
+    make: Callable[..., Mapping[str, Any] | None],
+    job: Job,
+    inputs: dict[str, Any],
+    identity: str,
+    in_force: dict[str, str],
+    team: ProcessGroup,
 ) -> None:
     tune_memory()
+    if team.leads:
+        write_json(job.folder / _IN_FORCE, in_force)
     started = time.perf_counter()
     try:
         facts = make(replace(job, team=team), **inputs) or {}
@@ -90,7 +127,7 @@ def _make(
         "seconds": round(time.perf_counter() - started, 1),
         **facts,
         "peak_memory_gb": round(peak_memory_gb(), 2),
-        "hardware": f"{team.size} × " * (team.size > 1) + describe(job.device),
+        "hardware": f"{team.size} × {describe(job.device)}" if team.size > 1 else describe(job.device),
         "code": code_version(),
     }
     write_json(job.folder / "done.json", {**record, "inputs": identity, "files": _sizes(job.folder)})

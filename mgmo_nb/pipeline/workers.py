@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['jobs_at_hand', 'run_side_by_side']
 
-# %% ../../nbs/pipeline/workers.ipynb #d63c8447
+# %% ../../nbs/pipeline/workers.ipynb #51488cbf
 import multiprocessing
 import os
 import signal
@@ -17,12 +17,14 @@ from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.connection import Connection
 from multiprocessing.connection import wait as wait_for_pipe
 from multiprocessing.sharedctypes import Synchronized
+from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 
 from ..core.messages import MgmoError, show_warning
+from ..core.plugins import load_plugin, loaded_plugins
 from ..training.processes import launched
 
 # %% ../../nbs/pipeline/workers.ipynb #54977d0c
@@ -40,7 +42,9 @@ def jobs_at_hand(device: torch.device) -> int:
     return max(1, min(torch.get_num_threads(), psutil.virtual_memory().available // 2_000_000_000))
 
 
-def _start_worker(threads: int, lifeline: Connection, gpus: list[str], started: "Synchronized[int]") -> None:
+def _start_worker(
+    threads: int, lifeline: Connection, gpus: list[str], started: "Synchronized[int]", plugins: list[Path]
+) -> None:
     def watch() -> None:
         wait_for_pipe([lifeline])
         os._exit(1)
@@ -53,6 +57,8 @@ def _start_worker(threads: int, lifeline: Connection, gpus: list[str], started: 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.showwarning = show_warning
     threading.Thread(target=watch, daemon=True).start()
+    for plugin in plugins:
+        load_plugin(plugin)
 
 
 def run_side_by_side(
@@ -65,10 +71,12 @@ def run_side_by_side(
     "Make the named `calls` of `function` in `jobs` processes, each after the calls that it `needs`."
     if not calls:
         return
-    context, threads = multiprocessing.get_context("spawn"), max(1, torch.get_num_threads() // jobs)
+    context = multiprocessing.get_context("spawn")
+    threads = max(1, torch.get_num_threads() // jobs)
     theirs, ours = context.Pipe(duplex=False)
-    waiting, running = list(calls), dict[Future[None], str]()
-    start = (threads, theirs, _gpus() if share_gpus else [], context.Value("i", 0))
+    waiting = list(calls)
+    running: dict[Future[None], str] = {}
+    start = (threads, theirs, _gpus() if share_gpus else [], context.Value("i", 0), loaded_plugins())
     with ProcessPoolExecutor(jobs, context, _start_worker, start) as pool:
         try:
             while waiting or running:

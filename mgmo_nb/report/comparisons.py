@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_sweep', 'plot_granularity', 'plot_by_length', 'plot_confidence']
 
-# %% ../../nbs/report/comparisons.ipynb #1e740910
+# %% ../../nbs/report/comparisons.ipynb #2780c179
 from itertools import cycle
 
 import numpy as np
@@ -32,7 +32,8 @@ def plot_sweep(rows: pd.DataFrame, label: str, cost: bool = False) -> Plot:
     for (system, decoding), own in rows.groupby(["system", "decoding"], sort=False):
         seeds, first = own.groupby(["x", "seed"]).bleu.mean().reset_index(), decoding in ("plain", "greedy")
         colour, means = colours[str(system)], seeds.groupby("x").bleu.mean()
-        panels[0].plot(means, color=colour, linestyle="--" if first else "-", label=f"{system}, {decoding}")
+        style = "--" if first else ":" if decoding == "tuned" else "-"
+        panels[0].plot(means, color=colour, linestyle=style, label=f"{system}, {decoding}")
         panels[0].plot(
             seeds.x, seeds.bleu, "o", color=colour, markerfacecolor="white" if first else colour, markersize=4
         )

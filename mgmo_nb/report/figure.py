@@ -26,8 +26,10 @@ def table_markup(table: pd.DataFrame) -> str:
     "A table in which every value is text."
 
     def cell(tag: str, text: str) -> str:
-        look = f";background:{_VERDICTS[text]}" if text in _VERDICTS else ""
-        unbroken = ";white-space:nowrap" * (tag == "td" and (len(text) < 16 or text[:1] in "+-"))
+        colour = _VERDICTS.get(text.partition(":")[0])
+        look = f";background:{colour}" if colour else ""
+        is_figure = tag == "td" and (len(text) < 16 or text[:1] in "+-")
+        unbroken = ";white-space:nowrap" if is_figure else ""
         return f'<{tag} style="{_CELL}{look}{unbroken}">{escape(text)}</{tag}>'
 
     rows = [[cell("th", str(name)) for name in table], *([cell("td", str(x)) for x in row] for row in table.to_numpy())]
@@ -59,9 +61,8 @@ class Figure:
             source = f"data:image/svg+xml;charset=utf-8,{data}"
             parts.insert(0, f'<img style="max-width:100%" alt="{escape(self.caption)}" src="{source}">')
         parts.append(f'<p style="font-size:13px;line-height:1.5">{escape(self.caption)}</p>')
-        parts += [f'<pre style="white-space:pre-wrap;line-height:1.4">{escape(self.command)}</pre>'] * bool(
-            self.command
-        )
+        if self.command:
+            parts.append(f'<pre style="white-space:pre-wrap;line-height:1.4">{escape(self.command)}</pre>')
         return f'<div class="tex2jax_ignore">{"".join(parts)}</div>'
 
     def _repr_html_(self) -> str:

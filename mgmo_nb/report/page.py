@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['write_report']
 
-# %% ../../nbs/report/page.ipynb #6371dc94
+# %% ../../nbs/report/page.ipynb #29b27bc6
 import jinja2
 import pandas as pd
 
@@ -21,7 +21,7 @@ from ..text.lines import read_lines
 # %% ../../nbs/report/page.ipynb #3d54fd6d
 _TEMPLATE = """\
 {% macro show(table) %}{{ table_markup(table) | safe }}{% endmacro -%}
-{% macro exhibit(name) %}{{ exhibits[name].markup | safe }}{% endmacro -%}
+{% macro figure(name) %}{{ shown[name].markup | safe }}{% endmacro -%}
 <!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -43,13 +43,14 @@ even right output scores far below 100 BLEU. {% endif %}{{ notes | join(" ") }}<
 <h2>Scores on the test set</h2>
 {{ show(results.summary()) }}
 <p><small>Means over the seeds. ± is a 95 % interval over test sentences. <i>Length</i> is relative to the references.
-{% if "plain" in scores.decoding.values %}<i>Plain</i> is a one-pass model's output as it was written, and
+{% if "plain" in scores.decoding.values %}<i>Plain</i> is a non-autoregressive model's output as it was written, and
 <i>collapsed</i> the same without adjacent repeats.{% endif %}
+{% if results.tuned %}<i>Tuned</i> is collapsed, at the length ratio that validated best.{% endif %}
 {% if "accepted" in scores %}<i>Accepted</i> outputs are right translations by the corpus's grammar.{% endif %}<br>
-BLEU: {{ scores.signature.iloc[0] }}<br>chrF: {{ scores.chrf_signature.iloc[0] }}<br>
-TER: {{ scores.ter_signature.iloc[0] }}
+BLEU: {{ scores.signature.iloc[0] }}<br>chrF: {{ scores.chrf_signature.iloc[0] }}
+{% if "ter" in scores %}<br>TER: {{ scores.ter_signature.iloc[0] }}{% endif %}
 </small></p>
-{{ exhibit("scores") }}
+{{ figure("scores") }}
 <details><summary>On the validation set</summary>{{ show(results.summary("valid")) }}</details>
 
 {% if verdicts | length %}<h2>Which differences are real?</h2>
@@ -61,23 +62,23 @@ sentences and seeds.</p>
 {{ show(verdicts) }}</details>{% endif %}
 
 <h2>The paper's claims</h2>
-{{ exhibit("claims") }}
+{{ figure("claims") }}
 
 <h2>BLEU by sentence length</h2>
-{{ exhibit("by_length") }}
+{{ figure("by_length") }}
 
 <h2>Confidence and repeats</h2>
-{{ exhibit("confidence") }}
-{% if "granularity" in exhibits %}<h2>Granularity</h2>
-{{ exhibit("granularity") }}{% endif %}
+{{ figure("confidence") }}
+{% if "granularity" in shown %}<h2>Granularity</h2>
+{{ figure("granularity") }}{% endif %}
 
 <h2>Sweeps</h2>
-{% for name in exhibits if name.startswith("sweep.") %}<h3>{{ name.removeprefix("sweep.") }}</h3>
-{{ exhibit(name) }}
+{% for name in shown if name.startswith("sweep.") %}<h3>{{ name.removeprefix("sweep.") }}</h3>
+{{ figure(name) }}
 {% else %}<p>None.</p>{% endfor %}
 
 <h2>Training</h2>
-{{ exhibit("training") }}
+{{ figure("training") }}
 {{ show(results.costs()) }}
 {% for rival, share, system, section in short_rivals %}
 <p><b><code>{{ rival }}</code> had {{ share }} of the time that <code>{{ system }}</code> had.</b>
@@ -92,17 +93,17 @@ For equal compute, raise <code>{{ section }}.updates</code>.</p>{% endfor %}
 </html>"""
 
 # %% ../../nbs/report/page.ipynb #5f9a25cf
-def _exhibits(results: Results) -> dict[str, Figure]:
-    exhibits = {"scores": main_table(results), "claims": claims(results), "by_length": by_length(results)}
-    exhibits["confidence"] = confidence(results)
+def _figures(results: Results) -> dict[str, Figure]:
+    shown = {"scores": main_table(results), "claims": claims(results), "by_length": by_length(results)}
+    shown["confidence"] = confidence(results)
     if "mgmo" in results.decodings:
-        exhibits["granularity"] = granularity(results)
+        shown["granularity"] = granularity(results)
     due = [setting for setting, study in STUDIES.items() if study.systems.split(",")[-1] in results.decodings]
-    exhibits |= {
+    shown |= {
         f"sweep.{name}": sweep_result(results, name) for name in dict.fromkeys([*due, *sweep_rows(results).setting])
     }
     curves = plot_curves(results.table("curves"))
-    return exhibits | {"training": Figure("Training and validation curves, with a line for each seed.", curves)}
+    return shown | {"training": Figure("Training and validation curves, with a line for each seed.", curves)}
 
 
 _RIVALS = [  # a system, the one whose compute it should have, and the section that sets its own
@@ -136,7 +137,7 @@ def _samples(results: Results, scores: pd.DataFrame, count: int = 8) -> list[dic
 
 def write_report(results: Results, figures: bool = False) -> dict[str, Figure]:
     "Write `report.html` in a run folder or a record; with `figures`, each plot as PDF and PNG too."
-    exhibits = _exhibits(results)
+    shown = _figures(results)
     scores, stages = results.scores.query("split == 'test'"), results.table("stages")
     template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(_TEMPLATE)
     page = template.render(
@@ -146,13 +147,13 @@ def write_report(results: Results, figures: bool = False) -> dict[str, Figure]:
         notes=[*results.about["notes"], *stages.note.dropna()],
         scores=scores,
         verdicts=results.verdicts(),
-        exhibits=exhibits,
+        shown=shown,
         table_markup=table_markup,
         short_rivals=_short_rivals(stages),
         samples=_samples(results, scores),
         recipe="\n".join(read_lines(results.folder / "recipe.ini")),
     )
     write_lines(results.folder / "report.html", [page])
-    for name, exhibit in exhibits.items() if figures else ():
-        exhibit.save(results.folder / "figures", name)
-    return exhibits
+    for name, figure in shown.items() if figures else ():
+        figure.save(results.folder / "figures", name)
+    return shown

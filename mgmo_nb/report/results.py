@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RUN_FORMAT', 'read_run', 'Results']
 
-# %% ../../nbs/report/results.ipynb #ee2a9c89
+# %% ../../nbs/report/results.ipynb #bc113484
 import shlex
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,7 +17,7 @@ import pandas as pd
 
 from ..core.files import read_table, read_versioned
 from ..core.messages import MgmoError
-from ..metrics.intervals import Estimate, gain, stacked
+from ..metrics.intervals import Estimate, brevity_penalty, gain, stacked
 
 # %% ../../nbs/report/results.ipynb #7048ffe3
 RUN_FORMAT = 1
@@ -73,7 +73,10 @@ class Results:
             row["BLEU"] = f"{mean.bleu:.1f} ± {mean.bleu_ci:.1f}"
             row["by seed"] = " ".join(f"{bleu:.1f}" for bleu in seeds.bleu) if len(seeds) > 1 else ""
             row["literature's BLEU"] = f"{mean.literature_bleu:.1f}" if "literature_bleu" in mean else ""
-            row |= {"chrF": f"{mean.chrf:.1f}", "TER": f"{mean.ter:.1f}", "length": f"{mean.length_ratio:.2f}"}
+            row["chrF"] = f"{mean.chrf:.1f}"
+            row["TER"] = f"{mean.ter:.1f}" if "ter" in mean else ""
+            row["length"] = f"{mean.length_ratio:.2f}"
+            row["brevity penalty"] = f"{brevity_penalty(seeds.length_ratio.to_numpy()).mean():.2f}"
             row["accepted %"] = f"{mean.accepted:.1f}" if "accepted" in mean else ""
             rows.append(row)
         return _without_idle_columns(pd.DataFrame(rows))
@@ -90,8 +93,14 @@ class Results:
 
     @cached_property
     def decodings(self) -> dict[str, str]:
-        "Each system, and how `Translator` decodes it: `collapsed` or `beam`."
-        return {str(system): rows.decoding.iloc[-1] for system, rows in self.scores.groupby("system", sort=False)}
+        "Each system, and its usual decoding before any tuning of its length: `collapsed` or `beam`."
+        untuned = self.scores.query("decoding != 'tuned'")
+        return {str(system): rows.decoding.iloc[-1] for system, rows in untuned.groupby("system", sort=False)}
+
+    @cached_property
+    def tuned(self) -> set[str]:
+        "The systems that were also scored with a tuned length."
+        return set(self.scores.query("decoding == 'tuned'").system)
 
     @property
     def two_way(self) -> bool:
@@ -121,11 +130,12 @@ class Results:
 
     def steps(self) -> pd.DataFrame:
         "Each system's gain over the one before it, where they decode alike."
-        rows = [
-            (system, baseline, decoding, str(self.gain(system, baseline, decoding)))
-            for (baseline, theirs), (system, decoding) in pairwise(self.decodings.items())
-            if theirs == decoding
-        ]
+        rows = []
+        for (baseline, theirs), (system, usual) in pairwise(self.decodings.items()):
+            decodings = [usual] if theirs == usual else []
+            if {system, baseline} <= self.tuned:
+                decodings.append("tuned")
+            rows += [(system, baseline, name, str(self.gain(system, baseline, name))) for name in decodings]
         return pd.DataFrame(rows, columns=["system", "baseline", "decoding", "BLEU gain (95 % interval)"])
 
     def origin(self) -> str:
@@ -139,7 +149,9 @@ class Results:
         if self.home or (self.folder / "stages").is_dir():
             home = self.home or self.folder
             return shlex.join(["mgmo", verb, str(home / "recipe.ini"), "--run-dir", str(home), *more])
-        record = ["--record", f"results/{self.folder.name}", *["--add"] * (verb == "run")]
+        record = ["--record", f"results/{self.folder.name}"]
+        if verb == "run":
+            record.append("--add")
         return shlex.join(["mgmo", verb, *shlex.split(self.about["command"], comments=True)[2:], *more, *record])
 
     def costs(self) -> pd.DataFrame:

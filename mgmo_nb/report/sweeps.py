@@ -48,8 +48,10 @@ class Sweep:
     @classmethod
     def of(cls, results: Results, setting: str) -> "Sweep":
         rows = sweep_rows(results).query("setting == @setting")
-        if setting in STUDIES:
-            rows = rows[rows.system.isin(STUDIES[setting].systems.split(","))]
+        if setting in STUDIES and len(rows):  # leave out the systems that the setting does not reach
+            varied = rows.groupby(["system", "seed", "context"]).stage.transform("nunique") > 1
+            shown = rows.system.isin([*STUDIES[setting].systems.split(","), *rows[varied].system])
+            rows = rows[shown] if shown.any() else rows
         if len(rows):
             rows = rows[rows.context == rows.context.iloc[-1]]
             rows = rows.drop_duplicates(["value", "system", "direction", "seed", "decoding"], keep="last")
@@ -61,12 +63,16 @@ class Sweep:
     @property
     def command(self) -> str:
         "What makes this sweep."
+        if self.setting not in STUDIES:
+            return self.results.command(
+                "sweep", "--vary", f"{self.setting}={','.join(self.rows.value.unique()) or 'A,B'}"
+            )
         study = STUDIES[self.setting]
         changes = ["--set", f"run.systems={study.systems}", "--set", "run.seeds=1,2"]
         return self.results.command("sweep", "--vary", f"{self.setting}={study.values}", *changes)
 
     def at(self, value: str, system: str) -> pd.DataFrame:
-        "The rows of one point, as `Translator` decodes."
+        "The rows of one point, in its usual decoding."
         return self.rows.query("value == @value and system == @system and decoding in ('collapsed', 'beam')")
 
     def counts(self, value: str, system: str) -> np.ndarray:

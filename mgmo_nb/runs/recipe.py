@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FOLLOWS', 'Changes', 'RunSettings', 'Recipe', 'spell', 'built_in_recipes', 'parse_changes', 'load_recipe']
 
-# %% ../../nbs/runs/recipe.ipynb #353ddef6
+# %% ../../nbs/runs/recipe.ipynb #49b127ed
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
@@ -25,7 +25,13 @@ from .workspace import read_ini
 from ..systems.baselines import GlatSettings, OaxeSettings
 from ..systems.ctc import CtcSettings
 from ..systems.distillation import DistillSettings
-from ..systems.training import CrossEntropySettings, FinetuneSettings, PretrainSettings, ReverseSettings
+from mgmo_nb.systems.training import (
+    CrossEntropySettings,
+    FinetuneSettings,
+    PretrainSettings,
+    ReverseSettings,
+    StudentSettings,
+)
 from ..text.cleaning import CleaningSettings
 from ..text.corpus import DataSettings
 from ..text.tokenizer import TokenizerSettings
@@ -45,14 +51,19 @@ class RunSettings(Settings):
     one_seed: tuple[str, ...] = Field(default=(), description="Systems that are run with the first seed only.")
     base_seed: int = Field(default=1, ge=0, lt=2**32, description="Of the models trained from scratch.")
     base_model: str = Field(
-        default="", description="A one-pass model folder to fine-tune. No teacher or `cmlm` is then trained."
+        default="", description="A non-autoregressive model to fine-tune, by folder or name, in place of training one."
     )
+    teacher_model: str = Field(default="", description="A teacher, by folder or name, in place of training one.")
     own_base: Literal["cmlm", "ctc"] = Field(
         default="cmlm", description="What an objective of your own fine-tunes, if there is no `base_model`."
     )
     precision: Precision = Field(default="auto", description="Of training: `auto`, `bf16` or `fp32`.")
     validate_collapsed: bool = Field(default=True, description="Choose checkpoints by collapsed, not plain, BLEU.")
     literature_bleu: LiteratureBleu = Field(default="", description="Also score as papers do: `tokenised` or `folded`.")
+    tune_length: bool = Field(
+        default=False, description="Choose each non-autoregressive model's length ratio on validation."
+    )
+    ter: bool = Field(default=True, description="Score TER too, which is slow on long sentences.")
 
     @field_validator("systems", "seeds", "one_seed", mode="before")
     @classmethod
@@ -82,7 +93,7 @@ class Recipe:
     teacher: PretrainSettings
     reverse: ReverseSettings
     distill: DistillSettings
-    cmlm: CrossEntropySettings
+    cmlm: StudentSettings
     finetune: FinetuneSettings
     mgmo: MgmoSettings
     xe_control: CrossEntropySettings
@@ -122,6 +133,15 @@ def built_in_recipes() -> list[str]:
     return sorted(path.stem for path in _BUILT_IN.glob("*.ini"))
 
 
+def _overlay(sections: dict[str, dict[str, Any]], changes: Mapping[str, Mapping[str, Any]]) -> None:
+    "Make the changes. Naming another corpus also drops Multi30k's captions, unless the changes ask for them."
+    data = changes.get("data", {})
+    if data.get("train") or data.get("corpus", "multi30k") != "multi30k":
+        sections.get("data", {}).pop("captions", None)
+    for name, values in changes.items():
+        sections.setdefault(name, {}).update(values)
+
+
 def _read(recipe: str | Path, beside: Path, seen: tuple[Path, ...] = ()) -> dict[str, dict[str, Any]]:
     path = _BUILT_IN / f"{recipe}.ini" if recipe in built_in_recipes() else beside / Path(recipe).expanduser()
     if not path.is_file():
@@ -136,7 +156,7 @@ def _read(recipe: str | Path, beside: Path, seen: tuple[Path, ...] = ()) -> dict
         raise MgmoError(f"{path}: recipe.{unknown[0]} is not a setting. {suggest(unknown[0], ['extends', 'format'])}")
     sections = _read(header["extends"], path.parent, (*seen, path.resolve())) if header.get("extends") else {}
     for name, values in own.items():
-        sections.setdefault(name.strip().lower(), {}).update(values)
+        _overlay(sections, {name.strip().lower(): values})
     return sections
 
 
@@ -155,14 +175,17 @@ def load_recipe(recipe: str | Path, changes: Changes = (), scale: float = 1.0) -
     "A built-in recipe or a file, with `changes` made and every number of updates multiplied by `scale`."
     if not 0 < scale < math.inf:
         raise MgmoError(f"The scale must be above 0, not {scale}. A scale of 0.05 rehearses a recipe.")
-    sections, kinds = _read(recipe, Path()), get_type_hints(Recipe)
+    sections = _read(recipe, Path())
+    kinds = get_type_hints(Recipe)
+    changed: dict[str, dict[str, Any]] = {}
     for key, value in parse_changes(changes).items():
         section, _, name = key.partition(".")
         if not name:
             keys = [f"{section}.{name}" for section, kind in kinds.items() for name in kind.model_fields]
             offer = " or ".join(full for full in keys if full.endswith(f".{key}")) or "such as mgmo.gamma"
             raise MgmoError(f"{key} names no section. Write SECTION.KEY: {offer}.")
-        sections.setdefault(section, {})[name] = value
+        changed.setdefault(section, {})[name] = value
+    _overlay(sections, changed)
     if unknown := sorted(set(sections) - set(kinds)):
         raise MgmoError(f"[{unknown[0]}] is not a section of a recipe. {suggest(unknown[0], kinds)}")
 

@@ -5,32 +5,36 @@
 # %% auto #0
 __all__ = ['Request', 'run']
 
-# %% ../../nbs/runs/runner.ipynb #c668a245
+# %% ../../nbs/runs/runner.ipynb #393477cc
 import hashlib
 import shlex
 import shutil
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from ..core.files import write_lines, write_table
 from ..core.messages import MgmoError, say
+from ..core.plugins import loaded_plugins
 from ..crt_bt import BT_SYSTEMS
+from ..pipeline.baseline import check_not_edited_since_import
 from ..pipeline.cache import StageCache
-from ..pipeline.stage import in_order
+from ..pipeline.stage import Stage, in_order
 from ..report.page import write_report
 from ..report.results import Results
 from .base_models import check_monolingual
 from .plan import Plan, check_objectives
-from .recipe import Changes, load_recipe, parse_changes, spell
+from .recipe import Changes, Recipe, load_recipe, parse_changes, spell
 from .run_folder import claim, is_published, publishing
 from .spool import located, spooled
 from .tables import Tables
 from .workspace import find_workspace
 from ..systems.training import MakeObjective
-from ..text.corpus import open_corpus
+from ..text.corpus import Corpus, open_corpus
+from ..text.lines import read_lines
 from ..text.prepared import PreparedData
 from ..training.hardware import choose_device, code_version
 from ..training.processes import ProcessGroup, find_process_group
@@ -73,12 +77,15 @@ class Request:
         changes = spooled(recipe, parse_changes(changes), folder)
         return cls(recipe, folder, data, changes, scale, device or workspace.device, jobs, objectives)
 
-    def plan(self) -> Plan:
+    def plan(self, corpus: Corpus | None = None) -> Plan:
+        "The stages that answer the request. The `corpus` is read, unless it is given."
+        check_not_edited_since_import()
         recipe = load_recipe(self.recipe, self.changes, self.scale)
         if BT_SYSTEMS.keys() & recipe.run.systems:  # before gigabytes are fetched and read
             check_monolingual(recipe.data)
         recipe = replace(recipe, run=recipe.run.but(systems=(*recipe.run.systems, *self.objectives)))
-        plan = Plan(recipe, open_corpus(located(recipe.data, self.run_dir), self.data_dir), self.objectives)
+        corpus = corpus or open_corpus(located(recipe.data, self.run_dir), self.data_dir)
+        plan = Plan(recipe, corpus, self.objectives)
         plan.models()  # refuses a system that does not exist
         return plan
 
@@ -86,14 +93,18 @@ class Request:
         "The same request as a command line, without the folders of this machine."
         words = ["mgmo", *verb.split(), Path(self.recipe).name, *more]
         words += [word for key, value in self.changes.items() for word in ("--set", f"{key}={spell(value)}")]
-        words += ["--scale", f"{self.scale:g}"] * (self.scale != 1) + ["--jobs", str(self.jobs)] * (self.jobs != 1)
-        return shlex.join(words) + f"  # from Python, with objectives for {', '.join(self.objectives)}" * bool(
-            self.objectives
-        )
+        words += [word for path in loaded_plugins() for word in ("--plugin", path.name)]
+        if self.scale != 1:
+            words += ["--scale", f"{self.scale:g}"]
+        if self.jobs != 1:
+            words += ["--jobs", str(self.jobs)]
+        if self.objectives:
+            return f"{shlex.join(words)}  # from Python, with objectives for {', '.join(self.objectives)}"
+        return shlex.join(words)
 
 # %% ../../nbs/runs/runner.ipynb #d3a80209
 def _write_results(folder: Path, tables: Tables) -> None:
-    plan, workshop = tables.plan, tables.workshop
+    plan = tables.plan
     write_lines(folder / "recipe.ini", [plan.recipe.to_ini()])
     write_table(folder / "scores.csv", tables.scores())
     write_table(folder / "significance.csv", tables.significance())
@@ -107,29 +118,37 @@ def _write_results(folder: Path, tables: Tables) -> None:
         path = folder / "models" / model.system
         if model.direction != plan.direction or path.exists():
             path = path.with_name(model.name)
-        shutil.copytree(workshop.path(model.stage) / model.direction, path)
+        shutil.copytree(tables.workshop.path(plan.final(model)) / model.direction, path)
         write_table(folder / "sentences" / f"{model.name}.csv", tables.of_test(model, "sentences"))
         for split in ("valid", "test"):
             for decoding, lines in tables.hypotheses(model, split).items():
                 write_lines(folder / "hypotheses" / split / f"{model.name}.{decoding}.txt", lines)
 
 # %% ../../nbs/runs/runner.ipynb #38d4e1be
+def _results_key(folder: Path, recipe: Recipe, stages: Sequence[Stage]) -> str:
+    "A name for the results. An earlier release spelt the same recipe with fewer keys, so its spelling is kept."
+    text = recipe.to_ini()
+    with suppress(MgmoError):
+        if load_recipe(folder / "recipe.ini") == recipe:
+            text = "\n".join(read_lines(folder / "recipe.ini"))
+    return hashlib.sha256(" ".join([text, *(stage.key for stage in stages)]).encode()).hexdigest()[:16]
+
+
 def _run(request: Request, team: ProcessGroup) -> Path:
     started = time.perf_counter()
-    hardware, plan, folder = choose_device(request.device), request.plan(), request.run_dir
+    device = choose_device(request.device)
+    plan = request.plan()
+    folder = request.run_dir
     stages = in_order(plan.evaluation(model, split) for model in plan.models() for split in ("valid", "test"))
-    key = hashlib.sha256(" ".join([plan.recipe.to_ini(), *(stage.key for stage in stages)]).encode()).hexdigest()[:16]
-
     with claim(folder) as stages_folder:
-        if is_published(folder, key):
+        if is_published(folder, _results_key(folder, plan.recipe, stages)):
             say(f"{folder} holds these results already.")
             return folder
-        workshop = StageCache(stages_folder, hardware, team)
-        reused = sum(map(workshop.finished, stages))
-        workshop.build(stages, request.jobs)
-        data = PreparedData(workshop.path(plan.data))
+        cache = StageCache(stages_folder, device, team)
+        reused = sum(map(cache.finished, stages))
+        cache.build(stages, request.jobs)
+        data = PreparedData(cache.path(plan.data))
         about = {
-            "key": key,
             "recipe": Path(request.recipe).stem,
             "command": request.command("run"),
             "code": code_version(),
@@ -142,7 +161,8 @@ def _run(request: Request, team: ProcessGroup) -> Path:
             "reused_stages": reused,
         }
         with publishing(folder, about) as fresh:
-            _write_results(fresh, Tables(plan, workshop))
+            _write_results(fresh, Tables(plan, cache))
+            about["key"] = _results_key(fresh, plan.recipe, stages)
             about["seconds"] = round(time.perf_counter() - started, 1)
             write_report(Results(fresh, about, home=folder))
     return folder

@@ -17,8 +17,9 @@ from ..core.files import read_table
 from ..core.messages import MgmoError
 from ..crt_bt import BT_SYSTEMS
 from ..metrics.intervals import COUNTS, in_blocks
+from ..pipeline.baseline import changed_values
 from ..pipeline.cache import StageCache
-from ..pipeline.stage import Stage
+from ..pipeline.stage import Stage, in_order
 from ..report.sweeps import STUDIES
 from .plan import Plan, TrainedModel
 from .recipe import load_recipe, parse_changes, spell
@@ -38,7 +39,8 @@ class _Point(NamedTuple):
 
 
 def _points(request: Request, vary: Sequence[str], paper: bool) -> list[_Point]:
-    plan, points = request.plan(), []
+    plan = request.plan()
+    points = []
     two_way = bool({"base", "bilingual", *BT_SYSTEMS} & set(plan.recipe.run.systems))
     asked = [
         (replace(request, changes={**request.changes, "run.systems": study.systems}), setting, study.values)
@@ -50,7 +52,7 @@ def _points(request: Request, vary: Sequence[str], paper: bool) -> list[_Point]:
         for value in map(str.strip, values.split(",")):
             changed = replace(start, changes={**start.changes, setting: value})
             recipe = load_recipe(changed.recipe, changed.changes, changed.scale)
-            point = Plan(recipe, plan.corpus) if recipe.data == plan.recipe.data else changed.plan()
+            point = changed.plan(plan.corpus if recipe.data == plan.recipe.data else None)
             section, _, name = setting.partition(".")
             command = start.command("sweep", ["--vary", f"{setting}={value}"])
             points.append(_Point(setting, spell(getattr(getattr(recipe, section), name)), point, command))
@@ -71,31 +73,35 @@ def _context(point: _Point) -> str:
     fixed = [
         f"{section}.{key}={value}"
         for section, settings in vars(point.plan.recipe).items()
-        for key, value in settings.model_dump(exclude_defaults=True).items()
+        for key, value in changed_values(settings).items()
         if f"{section}.{key}" not in free and (section != "data" or point.setting.startswith("data."))
     ]
-    return _hash(" ".join(fixed + ([] if point.setting.startswith("data.") else [point.plan.corpus.fingerprint])))
+    if not point.setting.startswith("data."):
+        fixed.append(point.plan.corpus.fingerprint)
+    stages = in_order(model.stage for model in point.plan.models())
+    fixed += sorted({digest for stage in stages for name, digest in stage.edited_code.items() if ":" in name})
+    return _hash(" ".join(fixed))
 
 
-def _tables(point: _Point, workshop: StageCache) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _tables(point: _Point, cache: StageCache) -> tuple[pd.DataFrame, pd.DataFrame]:
     "The point's validation scores, with where they come from and what they cost; and its counts."
     facts, counts = [], []
     for model in point.plan.models():
         own, base = (
-            _hash((workshop.path(stage) / model.direction / "model.safetensors").read_bytes())
+            _hash((cache.path(stage) / model.direction / "model.safetensors").read_bytes())
             for stage in (model.stage, _base(model))
         )
-        evaluation, record = point.plan.evaluation(model, "valid"), workshop.record(model.stage)
+        evaluation, record = point.plan.evaluation(model, "valid"), cache.record(model.stage)
         name = _hash(own + evaluation.key)
         facts.append(
             {"system": model.system, "direction": model.direction, "seed": model.seed, "point": name}
             | {"context": _context(point), "stage": model.stage.key, "base": _base(model).key, "base_hash": base}
             | {key: record[key] for key in ("updates", "update_seconds", "hardware", "code")}
         )
-        for decoding, rows in read_table(workshop.path(evaluation) / "sentences.csv").groupby("decoding", sort=False):
+        for decoding, rows in read_table(cache.path(evaluation) / "sentences.csv").groupby("decoding", sort=False):
             blocks = pd.DataFrame(in_blocks(rows[COUNTS].to_numpy()), columns=COUNTS).rename_axis("block")
             counts.append(blocks.reset_index().assign(point=name, decoding=str(decoding)))
-    scores = Tables(point.plan, workshop).scores(["valid"])
+    scores = Tables(point.plan, cache).scores(["valid"])
     scores = scores.drop(columns=scores.filter(like="signature").columns).merge(pd.DataFrame(facts))
     scores.insert(0, "setting", point.setting)
     scores.insert(1, "value", point.value)
@@ -106,14 +112,11 @@ def _sweep(request: Request, points: list[_Point], team: ProcessGroup) -> pd.Dat
     models = [(point.plan, model) for point in points for model in point.plan.models()]
     bases = {_base(model).key: _base(model) for _, model in models}
     with claim(request.run_dir) as stages:
-        workshop = StageCache(stages, choose_device(request.device), team)
-        workshop.build(
-            bases.values(), min(request.jobs, len(bases))
-        )  # all else waits for these, so they get every core
-        workshop.build([plan.evaluation(model, "valid") for plan, model in models], request.jobs)
-        rows, counts = (
-            pd.concat(tables) for tables in zip(*(_tables(point, workshop) for point in points), strict=True)
-        )
+        cache = StageCache(stages, choose_device(request.device), team)
+        # All else waits for the base models, so they get every core.
+        cache.build(bases.values(), min(request.jobs, len(bases)))
+        cache.build([plan.evaluation(model, "valid") for plan, model in models], request.jobs)
+        rows, counts = (pd.concat(tables) for tables in zip(*(_tables(point, cache) for point in points), strict=True))
         add_sweep(request.run_dir, rows, counts)
     return rows.reset_index(drop=True)
 

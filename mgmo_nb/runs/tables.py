@@ -13,6 +13,7 @@ from itertools import combinations
 import pandas as pd
 
 from ..core.files import read_json
+from ..metrics.intervals import brevity_penalty
 from ..metrics.scores import Scorer, literature_bleu
 from ..pipeline.cache import StageCache
 from ..pipeline.stage import in_order
@@ -26,7 +27,7 @@ def _label(model: TrainedModel) -> dict[str, str | int]:
 
 @dataclass(frozen=True)
 class Tables:
-    "Reads what a plan's stages left in a workshop."
+    "Reads what a plan's stages left in their cache."
 
     plan: Plan
     workshop: StageCache
@@ -45,13 +46,14 @@ class Tables:
         return literature_bleu(self.hypotheses(model, split)[decoding], references, variant, language)
 
     def scores(self, splits: Sequence[str] = ("valid", "test")) -> pd.DataFrame:
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {"system": model.system, "direction": model.direction, "split": split, "seed": model.seed, **row}
             | self._literature(model, split, row["decoding"])
             for model in self.plan.models()
             for split in splits
             for row in read_json(self.workshop.path(self.plan.evaluation(model, split)) / "scores.json")
-        ).round(4)
+        )
+        return table.assign(brevity_penalty=brevity_penalty(table.length_ratio.to_numpy())).round(4)
 
     def curves(self) -> pd.DataFrame:
         return pd.DataFrame(

@@ -20,16 +20,19 @@ from ..models.transformer import ModelSettings
 from ..objectives.ctc import CTCLoss
 from ..pipeline.stage import Job, distributed
 from .baselines import GlancingSettings
-from .training import Conditions, fit_to_pairs
+from .training import Conditions, PretrainSettings, fit_to_pairs
 from ..text.prepared import PreparedData
 from ..text.store import TokenStore
 from ..text.tokenizer import FIRST_TOKEN
 
-# %% ../../nbs/systems/ctc.ipynb #16629c62
+# %% ../../nbs/systems/ctc.ipynb #5c2d7df8
 class CtcSettings(GlancingSettings):
     "Training the CTC model."
 
     from_teacher: bool = Field(default=False, description="Start from the teacher's weights.")
+    softmax_samples: int = Field(
+        default=0, ge=0, description=PretrainSettings.model_fields["softmax_samples"].description
+    )
 
 # %% ../../nbs/systems/ctc.ipynb #fb327aa1
 @distributed
@@ -47,7 +50,7 @@ def train_ctc(
     torch.manual_seed(conditions.seed)
     model = CTC(size, len(prepared.tokenizer), prepared.max_tokens)
     if teacher:
-        model.load_state_dict(Translator.load(teacher / prepared.direction, "cpu").model.state_dict(), strict=False)
+        model.start_from(Translator.load(teacher / prepared.direction, "cpu").model)
 
     written = {BLANK, FIRST_TOKEN}
     for store in map(TokenStore, {data, pairs}):
@@ -59,5 +62,6 @@ def train_ctc(
     sources, targets = TokenStore(pairs).lengths.T
     too_long = (targets > 2 * sources).sum()
     say(note := f"{too_long:,} of {len(targets):,} targets are too long for CTC's slots, and teach it nothing.")
-    facts = fit_to_pairs(job, CTCLoss(model, training.ratios), translator, prepared, pairs, training, conditions)
+    objective = CTCLoss(model, training.ratios, training.softmax_samples)
+    facts = fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions)
     return {**facts, "note": note}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DistillSettings', 'distill', 'translate_monolingual', 'join']
 
-# %% ../../nbs/systems/distillation.ipynb #f111aff5
+# %% ../../nbs/systems/distillation.ipynb #acd5c602
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -35,7 +35,7 @@ from ..text.store import TokenStore
 class DistillSettings(Settings):
     "Replacing the training targets with the teacher's translations."
 
-    enabled: bool = Field(default=True, description="If false, one-pass models train on the human targets.")
+    enabled: bool = Field(default=True, description="If false, non-autoregressive models train on the human targets.")
     beam: int = Field(default=5, ge=1, le=100, description="The teacher's beam.")
     share: float = Field(
         default=1.0, gt=0, le=1, description="Of the pairs; the rest keep their targets. `--scale` multiplies this."
@@ -43,7 +43,9 @@ class DistillSettings(Settings):
     engine: Literal["auto", "torch", "ctranslate2"] = Field(
         default="auto", description="`torch` or `ctranslate2`; `auto` takes the second on a CPU, if it is installed."
     )
-    int8: bool = Field(default=False, description="Have CTranslate2 compute in 8 bits: twice as fast on a CPU.")
+    int8: bool = Field(
+        default=False, description="If CTranslate2 is installed, use it in 8 bits; under `auto`, on the CPU."
+    )
     pair_copies: int = Field(default=2, ge=1, le=100, description="Of each real pair, among those that teachers made.")
     monolingual: bool = Field(default=False, description="Also distil the monolingual and back-translated sources.")
 
@@ -55,6 +57,8 @@ def _search(
     teacher: Path, device: torch.device, beam: int, engine: str, int8: bool
 ) -> tuple[str, Callable[[Sequence[np.ndarray]], list[list[int]]]]:
     "The engine's name, and its way from sources to targets."
+    if engine == "auto" and int8 and has_ctranslate2():
+        device = torch.device("cpu")  # so that a stage of one name holds the same sentences on any machine
     if engine == "torch" or (engine == "auto" and not (device.type == "cpu" and has_ctranslate2())):
         ours = Translator.load(teacher, device)
         return "PyTorch", lambda sources: [ids for ids, _ in ours.generate(sources, Decoding(beam=beam))]
@@ -101,7 +105,9 @@ def distill(
     pairs: Path | None = None,
 ) -> dict[str, Any]:
     "Write a token store of the sources of `pairs`, or else the training sources, and the teacher's translations."
-    prepared, store, blank = PreparedData(data), TokenStore(pairs or data), 0
+    prepared = PreparedData(data)
+    store = TokenStore(pairs or data)
+    blank = 0
     engine, search = _search(teacher / prepared.direction, job.device, beam, engine, int8)
     total = max(1, round(share * len(store)))
     written: Iterator[list[int]] = chain(_translations(job, store, total, search), repeat([]))
@@ -109,14 +115,17 @@ def distill(
     def distilled() -> Iterator[tuple[np.ndarray, list[int] | np.ndarray]]:
         nonlocal blank
         for n, ids in zip(range(len(store)), written, strict=False):
-            (source, human), wrote = store[n], bool(ids and prepared.tokenizer.decode(ids))
+            source, human = store[n]
+            wrote = bool(ids and prepared.tokenizer.decode(ids))
             blank += n < total and not wrote
             yield source, ids if wrote else human
 
     if job.team.leads:
         TokenStore.write(job.folder, distilled())
     note = f"In {engine} the teacher translated {total:,} of {len(store):,} sources; for {blank:,} it wrote nothing."
-    say(note := note + " The others keep their human targets." * (blank > 0 or total < len(store)))
+    if blank or total < len(store):
+        note += " The others keep their human targets."
+    say(note)
     return {"note": note}
 
 # %% ../../nbs/systems/distillation.ipynb #e46a7bae
@@ -133,7 +142,8 @@ def translate_monolingual(
 ) -> dict[str, Any]:
     "Write a token store of pairs made from a `share` of the monolingual text in `language`."
     prepared = PreparedData(data)
-    store, order = prepared.monolingual(language), 1 if language == prepared.source else -1
+    store = prepared.monolingual(language)
+    order = 1 if language == prepared.source else -1  # of this language and the other, in a stored pair
     direction = "-".join([prepared.source, prepared.target][::order])
     engine, search = _search(teacher / direction, job.device, beam, engine, int8)
     written = _translations(job, store, total := max(1, round(share * len(store))), search)

@@ -23,11 +23,19 @@ from ..pipeline.stage import Job
 from ..text.grammar import accepts
 from ..text.prepared import PreparedData
 
-# %% ../../nbs/systems/evaluation.ipynb #77292194
-def _readings(translator: Translator, ids: list[list[int]], decoding: Decoding) -> dict[str, list[Hypothesis]]:
-    if translator.model.one_pass:
-        return dict.fromkeys(["plain", "collapsed"], translator.generate(ids, decoding))
-    return {"greedy": translator.generate(ids, decoding.but(beam=1)), "beam": translator.generate(ids, decoding)}
+# %% ../../nbs/systems/evaluation.ipynb #14943948
+def _readings(
+    translator: Translator, ids: list[list[int]], decoding: Decoding, tuned: bool
+) -> dict[str, list[Hypothesis]]:
+    if not translator.model.one_pass:
+        return {"greedy": translator.generate(ids, decoding.but(beam=1)), "beam": translator.generate(ids, decoding)}
+    ratio = decoding.length_ratio or 1.0
+    output = translator.generate(ids, decoding.but(length_ratio=ratio))
+    readings = {"plain": output, "collapsed": output}
+    if tuned:
+        own = translator.about.length_ratio
+        readings["tuned"] = output if own == ratio else translator.generate(ids, decoding.but(length_ratio=own))
+    return readings
 
 # %% ../../nbs/systems/evaluation.ipynb #7d09050e
 def _by_sentence(lines: Sequence[str], hypotheses: Sequence[Hypothesis], scorer: Scorer) -> dict[str, Any]:
@@ -40,12 +48,23 @@ def _by_sentence(lines: Sequence[str], hypotheses: Sequence[Hypothesis], scorer:
     }
 
 
-def evaluate(job: Job, model: Path, data: Path, direction: str, split: str, decoding: Decoding) -> None:
+def evaluate(
+    job: Job,
+    model: Path,
+    data: Path,
+    direction: str,
+    split: str,
+    decoding: Decoding,
+    tuned: bool = False,
+    ter: bool = True,
+) -> None:
     "Write `DECODING.txt`, `scores.json`, `sentences.csv`, and `confidence.csv`, a histogram of token probabilities."
-    prepared, translator = PreparedData(data), Translator.load(model / direction, job.device)
+    prepared = PreparedData(data)
+    translator = Translator.load(model / direction, job.device)
     about = translator.about
     sources, references = prepared.held_out(split, about.source), prepared.held_out(split, about.target)
-    scorer, source_ids = Scorer(references), translator.encode(sources)
+    scorer = Scorer(references)
+    source_ids = translator.encode(sources)
     reference_ids = [translator.tokenizer.encode(reference) for reference in references]
     of_references = {
         "ref_words": word_counts(references)["words"],
@@ -53,10 +72,10 @@ def evaluate(job: Job, model: Path, data: Path, direction: str, split: str, deco
         "ref_log_prob": translator.log_likelihoods(source_ids, reference_ids).round(2),
     }
     scores, sentences, confidence = [], [], []
-    for name, hypotheses in _readings(translator, source_ids, decoding).items():
-        lines = translator.texts(sources, hypotheses, collapse=name == "collapsed")
+    for name, hypotheses in _readings(translator, source_ids, decoding, tuned).items():
+        lines = translator.texts(sources, hypotheses, collapse=name != "plain")
         write_lines(job.folder / f"{name}.txt", lines)
-        row = {"decoding": name, **scorer.score(lines)}
+        row = {"decoding": name, **scorer.score(lines, ter)}
         if prepared.synthetic:
             english, german = (sources, lines) if about.source == "en" else (lines, sources)
             row["accepted"] = 100 * fmean(map(accepts, english, german))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['take_distilled', 'PretrainedModel', 'take_model']
 
-# %% ../../nbs/systems/supplied.ipynb #6c463fdc
+# %% ../../nbs/systems/supplied.ipynb #267dc36a
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,10 @@ from typing import Any, Self
 from ..core.files import write_json
 from ..core.messages import MgmoError, say
 from ..inference.model_folder import load_model
+from ..inference.pretrained import find_model
 from ..inference.translator import Translator
+from ..models.teacher import Teacher
+from ..models.transformer import ModelSettings
 from ..pipeline.stage import Job
 from .training import validation_bleu
 from ..text.cleaning import CleaningCounts, CleaningSettings, clean
@@ -43,24 +46,31 @@ class PretrainedModel:
     tokenizer: Tokenizer
     max_tokens: int
     fingerprint: str
+    size: ModelSettings | None = None
 
     @classmethod
-    def open(cls, name: str, direction: str) -> Self:
-        folder = Path(name).expanduser()
+    def open(cls, name: str, direction: str, as_teacher: bool = False) -> Self:
+        folder = find_model(name)
         model, tokenizer, about = load_model(folder)
-        if not model.one_pass:
-            raise MgmoError(f"{folder} writes word by word, and MgMO tunes a one-pass model. Name one, such as cmlm.")
+        if as_teacher and model.kind != Teacher.kind:
+            raise MgmoError(f"{name} is a {model.kind} model, not a teacher. Name it as run.base_model.")
+        if not (as_teacher or model.one_pass):
+            raise MgmoError(
+                f"{name} is autoregressive: it writes word by word. Name it as run.teacher_model, or name a cmlm."
+            )
         if about.direction != direction:
             raise MgmoError(
                 f"{folder} translates {about.direction}, not {direction}. Check data.source and data.target."
             )
         content = b"".join((folder / file).read_bytes() for file in ("config.json", "model.safetensors"))
-        return cls(folder, model.kind, tokenizer, model.max_tokens, hashlib.sha256(content).hexdigest())
+        return cls(folder, model.kind, tokenizer, model.max_tokens, hashlib.sha256(content).hexdigest(), model.size)
 
 
 def take_model(job: Job, data: Path, given: PretrainedModel, collapse: bool) -> dict[str, Any]:
     "Copy the model, and validate it on this corpus."
-    prepared, translator = PreparedData(data), Translator.load(given.folder, job.device)
+    prepared = PreparedData(data)
+    translator = Translator.load(given.folder, job.device)
+    translator.about = translator.about.but(length_ratio=1)  # it was chosen on other text
     score = validation_bleu(translator, prepared, collapse)
     translator.save(job.folder / prepared.direction)
     write_json(job.folder / "curves.json", [(0, "validation", score)])

@@ -30,7 +30,7 @@ class CleaningSettings(Settings):
 
 
 def reason_to_drop(pair: Sequence[str], lengths: Sequence[int], limits: CleaningSettings) -> str | None:
-    "Why a pair (or a lone sentence), whose sides have `lengths` tokens, should not be trained on; or `None`."
+    "Why a pair (or a monolingual sentence), whose sides have `lengths` tokens, should not be trained on; or `None`."
     if min(lengths) == 0:
         return "a blank side"
     if not all(any(map(str.isalnum, side)) for side in pair):

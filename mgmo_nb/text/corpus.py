@@ -5,14 +5,16 @@
 # %% auto #0
 __all__ = ['DataSettings', 'Corpus', 'split_off_monolingual', 'open_corpus']
 
-# %% ../../nbs/text/corpus.ipynb #a3741153
+# %% ../../nbs/text/corpus.ipynb #c17f8580
 import hashlib
+import math
 import random
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Literal, cast
 
@@ -22,6 +24,7 @@ from ..core.messages import MgmoError, warn
 from ..core.settings import Settings
 from .alignment import Pair, PairReader, align, find_misalignment, read_pairs
 from .downloads import WMT, multi30k_captions, multi30k_file, wmt_files
+from .europarl import europarl_pairs
 from .formats import find_files, open_files
 from .grammar import toy_corpus
 from .lines import MAX_SCORED, check_scorable, normalize, read_lines
@@ -37,8 +40,11 @@ class DataSettings(Settings):
         default="", pattern=_LANGUAGE, description="The language to translate from, as its files end: `de`."
     )
     target: str = Field(default="", pattern=_LANGUAGE, description="The language to translate into.")
-    corpus: Literal["toy", "multi30k", "wmt14/de-en", "wmt16/ro-en", "wmt16/tr-en", "wmt18/tr-en", ""] = Field(
-        default="", description="`toy`, `multi30k`, or WMT's, such as `wmt14/de-en`; ignored if `train` is set."
+    corpus: Literal["toy", "multi30k", "europarl", "wmt14/de-en", "wmt16/ro-en", "wmt16/tr-en", "wmt18/tr-en", ""] = (
+        Field(
+            default="",
+            description="`toy`, `multi30k`, `europarl`, or WMT's, such as `wmt14/de-en`; ignored if `train` is set.",
+        )
     )
     train: str = Field(default="", description="The PREFIX of two aligned files, or a TSV, JSON Lines or Parquet file.")
     valid: str = Field(default="", description="Likewise; else the corpus's own, or split off from `train`.")
@@ -47,9 +53,15 @@ class DataSettings(Settings):
     quoted: bool = Field(default=False, description="Did a spreadsheet put a TSV file's cells in quotes?")
     distilled: str = Field(default="", description="A file of your teacher's translation of each source in `train`.")
     held_out: int = Field(default=1000, ge=1, description="Most pairs in a set that is split off, or synthetic.")
+    train_pairs: int = Field(default=0, ge=0, description="If not 0, train on at most this many pairs, evenly spaced.")
+    valid_pairs: int = Field(default=0, ge=0, description="The same for the validation set.")
+    test_pairs: int = Field(default=0, ge=0, description="The same for the test set.")
     mono_source: str = Field(default="", description="A file of monolingual text in the source language.")
     mono_target: str = Field(default="", description="The same in the target language.")
-    captions: bool = Field(default=False, description="Take the monolingual text from Multi30k's task 2.")
+    captions: bool = Field(
+        default=False,
+        description="Take monolingual text from Multi30k's task 2; a recipe's `true` ends with its corpus.",
+    )
     keep_pairs: int = Field(
         default=0, ge=0, description="If not 0, this many pairs of `corpus` stay pairs; the rest become monolingual."
     )
@@ -93,13 +105,18 @@ def split_off_monolingual(
     return shuffled[:keep], {name: [pair[languages.index(name)] for pair in half] for name, half in halves}
 
 # %% ../../nbs/text/corpus.ipynb #772b8b96
+_LANGUAGES = {"toy": "de-en", "multi30k": "de-en", "europarl": "fr-en"} | {name: name.split("/")[1] for name in WMT}
+
+
 def _built_in(data: DataSettings, split: str, data_dir: Path | None) -> PairReader:
-    one, other = data.corpus.partition("/")[2].split("-") if data.corpus in WMT else ("de", "en")
+    one, other = _LANGUAGES[data.corpus].split("-")
     if {data.source, data.target} != {one, other}:
         raise MgmoError(f"The {data.corpus} corpus has only {one} and {other}. Name your own files with data.train.")
     if data.corpus in WMT:
         paths = wmt_files(data.corpus, split, data_dir)
         return cast(PairReader, open_files(paths, [data.source, data.target], (), data.encoding, data.quoted))
+    if data.corpus == "europarl":
+        return europarl_pairs(split, data.source, data.target, data_dir)
     if data.corpus == "multi30k":
         source, target = (multi30k_file(split, side, data_dir) for side in (data.source, data.target))
         return partial(read_pairs, source, target)
@@ -170,10 +187,21 @@ def _split_off(read: PairReader, most: int) -> dict[int, Pair]:
     return {n: pair for n, pair in enumerate(read()) if n in taken}
 
 
+def _every(step: int, read: PairReader) -> Iterator[Pair]:
+    return islice(read(), 0, None, step)
+
+
+def _thinned(read: PairReader, most: int) -> PairReader:
+    "At most `most` pairs, evenly spaced; all of them if that is 0."
+    return partial(_every, math.ceil(sum(1 for _ in read()) / most), read) if most else read
+
+
 def _corpus(
     data: DataSettings, readers: dict[str, PairReader], alone: dict[str, Callable[[], Iterable[str]]]
 ) -> Corpus:
-    digest, sizes = hashlib.sha256(f"{data.source} {data.target}".encode()), Counter[str]()
+    readers = {split: _thinned(read, getattr(data, f"{split}_pairs")) for split, read in readers.items()}
+    digest = hashlib.sha256(f"{data.source} {data.target}".encode())
+    sizes = Counter[str]()
     for language, read_alone in sorted(alone.items()):
         for line in read_alone():
             digest.update(f"{language} alone\n{line}\n".encode())
@@ -183,8 +211,8 @@ def _corpus(
             sizes[split] += 1
     valid, test = list(readers["valid"]()), list(readers["test"]())
     synthetic = data.corpus == "toy" and not (data.train or data.valid or data.test)
-    train, size, fingerprint = readers["train"], sizes["train"], digest.hexdigest()
-    return Corpus(data.source, data.target, train, valid, test, size, fingerprint, synthetic, alone)
+    train = readers["train"]
+    return Corpus(data.source, data.target, train, valid, test, sizes["train"], digest.hexdigest(), synthetic, alone)
 
 
 def open_corpus(data: DataSettings, data_dir: Path | None = None) -> Corpus:
@@ -196,13 +224,12 @@ def open_corpus(data: DataSettings, data_dir: Path | None = None) -> Corpus:
         )
     if data.source.lower() == data.target.lower():
         raise MgmoError(f"data.source and data.target are both {data.source}. Name two languages.")
-    train, alone = _own_pairs(data.train, data) if data.train else _built_in(data, "train", data_dir), {}
+    train = _own_pairs(data.train, data) if data.train else _built_in(data, "train", data_dir)
+    alone: dict[str, Callable[[], Iterable[str]]] = {}
     if data.keep_pairs and not data.train:
         kept, halves = split_off_monolingual(train(), [data.source, data.target], data.keep_pairs)
-        train, alone = (
-            kept.copy,
-            {language: cast(Callable[[], Iterable[str]], s.copy) for language, s in halves.items()},
-        )
+        train = kept.copy
+        alone = {language: sentences.copy for language, sentences in halves.items()}
     for language, name in [(data.source, data.mono_source), (data.target, data.mono_target)]:
         if name:
             alone[language] = _own_sentences(name, language, data)

@@ -18,7 +18,7 @@ from ..core.files import replacing
 
 # %% ../../nbs/text/store.ipynb #ab849629
 class TokenStore:
-    "Pairs of id sequences in a folder; or lone sentences, which have one side."
+    "Pairs of id sequences in a folder; or monolingual sentences, which have one side."
 
     def __init__(self, folder: Path, sides: int = 2) -> None:
         self._ids = (folder / "ids.bin").open("rb")  # not mapped: after an epoch all of it would count as ours

@@ -9,6 +9,7 @@ __all__ = ['Precision', 'choose_device', 'uses_bf16', 'tune_memory', 'peak_memor
 import ctypes
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -20,21 +21,39 @@ import psutil
 import torch
 
 import mgmo_nb
-from ..core.messages import MgmoError
+from ..core.messages import MgmoError, warn
 
-# %% ../../nbs/training/hardware.ipynb #cc153d34
+# %% ../../nbs/training/hardware.ipynb #7e22b82b
 Precision = Literal["auto", "bf16", "fp32"]
 
 
+def _why_no_gpu() -> str:
+    "What PyTorch says on failing to start CUDA, if the machine has an NVIDIA driver; else nothing."
+    if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return ""
+    try:
+        torch.cuda.init()
+    except (AssertionError, RuntimeError) as error:
+        return " ".join(str(error).split())
+    return ""
+
+
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    "`auto` is a GPU when there is one."
+    "`auto` is an NVIDIA GPU when there is one, and else the CPU. Apple's GPU, `mps`, must be asked for."
     if str(name) == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if str(name).partition(":")[0] not in ("cpu", "cuda"):
-        raise MgmoError(f"{name} is not a device. Choose from: auto, cpu, cuda.")
-    if str(name) != "cpu" and not torch.cuda.is_available():
-        raise MgmoError(f"The device {name} was asked for, but PyTorch sees no GPU. Use cpu or auto.")
-    return torch.device(name)
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        if reason := _why_no_gpu():
+            warn(f"This machine has an NVIDIA driver, but PyTorch cannot use it, so the CPU is taken. {reason}")
+        return torch.device("cpu")
+    if not re.fullmatch(r"(cpu|cuda|mps)(:\d+)?", str(name)):
+        raise MgmoError(f"{name} is not a device. Choose from: auto, cpu, cuda, mps.")
+    device = torch.device(name)
+    if not torch.get_device_module(device).is_available():
+        raise MgmoError(
+            f"The device {name} was asked for, but PyTorch sees no GPU. Use cpu or auto. {_why_no_gpu()}".strip()
+        )
+    return device
 
 
 def uses_bf16(precision: Precision, device: torch.device) -> bool:
@@ -43,7 +62,7 @@ def uses_bf16(precision: Precision, device: torch.device) -> bool:
         return precision == "bf16"
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 # %% ../../nbs/training/hardware.ipynb #51c54443
 def tune_memory() -> None:
@@ -70,6 +89,8 @@ def describe(device: torch.device) -> str:
     name, cpuinfo = platform.processor() or platform.machine(), Path("/proc/cpuinfo")
     if device.type == "cuda":
         name = torch.cuda.get_device_name(device)
+    elif device.type == "mps":
+        name = f"{name} with its GPU (mps)"
     elif cpuinfo.exists():
         models = [line.partition(":")[2] for line in cpuinfo.read_text().splitlines() if line.startswith("model name")]
         name = models[0].strip() if models else name

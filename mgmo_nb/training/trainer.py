@@ -59,15 +59,15 @@ class TrainingSettings(Settings):
 
 # %% ../../nbs/training/trainer.ipynb #de99e96a
 def _optimizer(objective: Objective, settings: TrainingSettings, dtype: torch.dtype) -> torch.optim.AdamW:
-    muon = settings.optimizer == "muon"
-    layers = {layer.weight for layer in objective.modules() if muon and isinstance(layer, torch.nn.Linear)}
-    trained, decay = [p for p in objective.parameters() if p.requires_grad], settings.weight_decay
-    groups = [
-        {"params": [p for p in trained if p.dim() > 1 and p not in layers], "weight_decay": decay},
-        {"params": [p for p in trained if p.dim() <= 1], "weight_decay": 0.0},
-        *[{"params": [p for p in trained if p in layers], "weight_decay": decay, "muon": dtype}] * muon,
-    ]
-    return (Muon if muon else torch.optim.AdamW)(groups, betas=(0.9, 0.98), fused=True)
+    trained = [p for p in objective.parameters() if p.requires_grad]
+    matrices = {"params": [p for p in trained if p.dim() > 1], "weight_decay": settings.weight_decay}
+    vectors = {"params": [p for p in trained if p.dim() <= 1], "weight_decay": 0.0}
+    if settings.optimizer == "adamw":
+        return torch.optim.AdamW([matrices, vectors], betas=(0.9, 0.98), fused=True)
+    linear = {layer.weight for layer in objective.modules() if isinstance(layer, torch.nn.Linear)}
+    embeddings = {**matrices, "params": [p for p in trained if p.dim() > 1 and p not in linear]}
+    layers = {**matrices, "params": [p for p in trained if p in linear], "muon": dtype}
+    return Muon([embeddings, vectors, layers], betas=(0.9, 0.98), fused=True)
 
 
 class Stepper:
@@ -76,24 +76,27 @@ class Stepper:
     def __init__(
         self, objective: Objective, settings: TrainingSettings, device: torch.device, precision: Precision
     ) -> None:
-        self.team, self.clip = find_process_group(device), settings.clip
+        self.team = find_process_group(device)
+        self.clip = settings.clip
         if device.type == "cuda" and device.index is not None:
             torch.cuda.set_device(device)  # accelerate takes the current one
+        bf16 = uses_bf16(precision, device)
         AcceleratorState._reset_state(reset_partial_state=True)  # or a process could use one precision only
-        mixed = "bf16" if uses_bf16(precision, device) else "no"
-        self.accelerator = Accelerator(cpu=device.type == "cpu", mixed_precision=mixed)
+        self.accelerator = Accelerator(cpu=device.type == "cpu", mixed_precision="bf16" if bf16 else "no")
         self.objective = self.accelerator.prepare_model(objective, evaluation_mode=True)  # without DDP: see `_add_up`
         self.parameters = [p for p in objective.parameters() if p.requires_grad]
-        self.optimizer = _optimizer(objective, settings, torch.bfloat16 if mixed == "bf16" else torch.float32)
+        self.optimizer = _optimizer(objective, settings, torch.bfloat16 if bf16 else torch.float32)
 
     def __call__(self, parts: Sequence[Any], rate: float, seed: Sequence[int] = (0,)) -> dict[str, Tensor]:
         "Learn from the parts of one update, and return its figures. If one is not finite, nothing was learned."
         totals: dict[str, Any] = defaultdict(float)
-        seeds, news = np.random.SeedSequence(seed).generate_state(len(parts)).tolist(), []
+        seeds = np.random.SeedSequence(seed).generate_state(len(parts)).tolist()
+        news = []
         self.optimizer.zero_grad()
         for n in range(self.team.rank, len(parts), self.team.size):
             torch.manual_seed(seeds[n])
-            figures = self.objective(part := send_to_device(parts[n], self.accelerator.device, non_blocking=True))
+            part = send_to_device(parts[n], self.accelerator.device, non_blocking=True)
+            figures = self.objective(part)
             self.accelerator.backward(figures["loss"])
             for name, value in figures.items():
                 totals[name] += value.detach().float()
@@ -130,7 +133,9 @@ class _Log:
     "The updates' figures. They are fetched from the device some at a time, since that means waiting for it."
 
     def __init__(self, progress: Progress, name: str) -> None:
-        self.progress, self.name, self.skips = progress, name, 0
+        self.progress = progress
+        self.name = name
+        self.skips = 0  # in a row
         self.waiting: list[dict[str, Tensor]] = []
         self.recent: list[dict[str, float]] = []
 
@@ -142,7 +147,8 @@ class _Log:
                 self.recent.append(figures)
                 self.skips = 0
                 continue
-            self.progress.skipped, self.skips = self.progress.skipped + 1, self.skips + 1
+            self.progress.skipped += 1
+            self.skips += 1
             if self.skips == _MOST_SKIPS:
                 raise MgmoError(
                     f"{self.name}: {self.skips} updates in a row, up to {update}, had a loss or gradient that was not"
@@ -151,8 +157,9 @@ class _Log:
         self.waiting = []
 
     def add_to_curves(self) -> dict[str, float]:
-        "The means since the last call."
-        means = {name: fmean(row[name] for row in self.recent) for name in self.recent[0]}
+        "Each figure's mean since the last call, over the updates that reported it."
+        names = dict.fromkeys(name for row in self.recent for name in row)
+        means = {name: fmean(row[name] for row in self.recent if name in row) for name in names}
         self.progress.curves += [(self.progress.update, *figure) for figure in means.items()]
         self.recent = []
         return means
@@ -177,15 +184,18 @@ def train(
     """
     step = Stepper(objective, settings, device, precision)
     checkpoints = Checkpoints(folder, objective, step.optimizer, settings.average, writes=step.team.leads)
-    progress, validate = checkpoints.resume(), partial(step.team.first, validate)
+    progress = checkpoints.resume()
+    validate = partial(step.team.first, validate)
     if progress.update:
         say(f"{name}: resuming after update {progress.update:,}.")
-    stream, log = updates_after(progress.update), _Log(progress, name)
+    stream = updates_after(progress.update)
+    log = _Log(progress, name)
     objective.train()
 
     with tqdm(desc=name, initial=progress.update, total=settings.updates, leave=False, disable=bars_hidden()) as bar:
         for update in range(progress.update + 1, settings.updates + 1):
-            started, progress.update = time.perf_counter(), update
+            started = time.perf_counter()
+            progress.update = update
             log.waiting.append(step(next(stream), settings.rate(update), (seed, update)))
             due = update % settings.validate_every == 0 or update == settings.updates
             plotted = due or update % max(1, settings.updates // 50) == 0

@@ -1,4 +1,4 @@
-"""Describes what the `mgmo_nb` on the path offers to programs. `python interface.py > COMMIT.json` freezes a release."""
+"""What the `mgmo_nb` on the path offers to programs. `python interface.py > COMMIT.json` freezes a release."""
 
 import importlib
 import inspect

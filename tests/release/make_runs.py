@@ -1,4 +1,4 @@
-"""A program for release ba8a1d7. It leaves a finished run, an interrupted one and an unbroken twin in the working folder."""
+"""A program for release ba8a1d7. It leaves a finished run, an interrupted one and its unbroken twin."""
 
 import json
 import shutil
