@@ -39,7 +39,8 @@ def granularities(lengths: tuple[int, ...], gamma: float, samples: int = 10_000)
 # %% ../nbs/04_analysis.ipynb #c20224e8
 def bleu_by_length(sentences: pd.DataFrame, width: int = 10) -> pd.DataFrame:
     "Each `system`'s BLEU in buckets of `width` reference words. The last bucket, from about 60, has no upper end."
-    rows, last = [], math.ceil(60 / width) * width
+    rows = []
+    last = math.ceil(60 / width) * width
     starts = (sentences.ref_words // width * width).clip(upper=last)
     for start in sorted(set(starts)):
         name = f"≥{last}" if start == last else f"<{width}" if start == 0 else f"{start}–{start + width - 1}"

@@ -299,7 +299,8 @@ def _analyse(
     for name in SAVED:
         _check_free(out and out / name, overwrite)
     sentences = sentences_of(hypotheses, ref, lowercase, fold_romanian, encoding)
-    totals, buckets = overview(sentences), bleu_by_length(sentences, width)
+    totals = overview(sentences)
+    buckets = bleu_by_length(sentences, width)
     print(totals.to_string(index=False, float_format="{:.2f}".format), "\nBLEU by words in the reference", sep="\n")
     wide = buckets.pivot_table("bleu", ["bucket", "sentences"], "system", sort=False).rename_axis(columns=None)
     print(wide.to_string(float_format="{:.1f}".format))

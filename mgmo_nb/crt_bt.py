@@ -222,7 +222,8 @@ def infer(model: Teacher, encoded: Encoded, sampled: Tensor, settings: Variant) 
     live = torch.arange(len(sampled), device=sampled.device)  # the sentences that have not ended
     latents = live.new_full((len(live), int(limit.max())), PAD)
     last = torch.full_like(live, BOS)
-    first, later = forbidden(model, 0), forbidden(model, 1)
+    first = forbidden(model, 0)
+    later = forbidden(model, 1)
     encoded = replace(encoded, memories=[memory.float() if memory.is_cpu else memory for memory in encoded.memories])
     cache: dict[int, Tensor] = {}
     noises = []
@@ -244,7 +245,9 @@ def infer(model: Teacher, encoded: Encoded, sampled: Tensor, settings: Variant) 
         if len(going) == 0:
             break
         if len(going) < len(live):
-            live, last, encoded = live[going], last[going], encoded.select(going)
+            live = live[going]
+            last = last[going]
+            encoded = encoded.select(going)
             cache = {layer: memory.index_select(0, going) for layer, memory in cache.items()}
             drawing = None
     torch.clear_autocast_cache()  # weights that were cast without a gradient must not be used for one
@@ -303,7 +306,8 @@ class LatentMemory(nn.Module):
         self.register_buffer("ids", room.new_full((int(room.sum()),), PAD, dtype=torch.int32))
 
     def _places(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        start, end = self.edges[rows, None], self.edges[rows + 1, None]
+        start = self.edges[rows, None]
+        end = self.edges[rows + 1, None]
         places = start + torch.arange(int((end - start).max()), device=rows.device)
         return places.minimum(end - 1), places < end
 
@@ -342,8 +346,10 @@ class BackTranslation(Objective):
         self.label_smoothing = label_smoothing
 
     def forward(self, batch: Pairs | Monolingual) -> dict[str, Tensor]:
-        side, settings = batch.side, self.settings
-        out, back = cast(Teacher, self.translators[side]), cast(Teacher, self.translators[1 - side])
+        side = batch.side
+        settings = self.settings
+        out = cast(Teacher, self.translators[side])
+        back = cast(Teacher, self.translators[1 - side])
         if isinstance(batch, Pairs):
             loss = CrossEntropyLoss(out, self.label_smoothing)(batch.batch)["loss"]
             return {"loss": loss, "bilingual": loss}
@@ -360,7 +366,8 @@ class BackTranslation(Objective):
         memory.write(batch.rows, latents)
 
         share = ((y != PAD).sum() + len(y)) / batch.tokens
-        reconstruction, kl = share * reconstruction, share * kl
+        reconstruction = share * reconstruction
+        kl = share * kl
         return {"loss": reconstruction + settings.alpha * kl, "reconstruction": reconstruction, "kl": kl}
 
     def news(self, batch: Pairs | Monolingual) -> tuple[int, Tensor, Tensor] | None:

@@ -216,7 +216,8 @@ def compute_rewards(
     hypotheses = apply_masks(draws.tokens, draws.chosen, strategy)
     references = apply_masks(reference[:, None], draws.chosen, strategy)
     keep = (hypotheses != PAD) & (hypotheses != MASK)
-    hypotheses, references = hypotheses.flatten(0, 1), references.flatten(0, 1)
+    hypotheses = hypotheses.flatten(0, 1)
+    references = references.flatten(0, 1)
     if boundaries:
         hypotheses, references = add_boundaries(hypotheses, references, strategy)
     return reward(hypotheses, references).view(keep.shape[:2]), keep

@@ -27,7 +27,7 @@ website:
       - section: Chapters
         contents:
           - { text: "0\\. Data", href: 00_data.ipynb }
-          - { text: "1\\. Translating in one pass", href: 01_nat_model.ipynb }
+          - { text: "1\\. Non-autoregressive translation", href: 01_nat_model.ipynb }
           - { text: "2\\. MgMO", href: 02_mgmo.ipynb }
           - { text: "3\\. Back-translation", href: 03_crt_bt.ipynb }
           - { text: "4\\. What holds?", href: 04_analysis.ipynb }
@@ -39,16 +39,21 @@ website:
           - objectives/ctc_mo.ipynb
           - training/muon.ipynb
           - guides/best.ipynb
-          - guides/own_objective.ipynb
+          - guides/estimators.ipynb
       - section: Manual
         contents:
           - guides/install.ipynb
+          - guides/pretrained.ipynb
           - guides/runs.ipynb
           - guides/recipes.ipynb
           - guides/own_data.ipynb
+          - guides/layers.ipynb
+          - guides/own_objective.ipynb
+          - guides/extending.ipynb
           - guides/gpus.ipynb
           - guides/speed.ipynb
           - guides/scaling.ipynb
+          - guides/europarl.ipynb
           - guides/results.ipynb
           - guides/bt_results.ipynb
       - section: API reference

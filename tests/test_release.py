@@ -8,17 +8,20 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import warnings
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from conftest import ROOT, mgmo, trained, weights
-from release import interface, make_runs
 
 import mgmo_nb
 from mgmo_nb.cli import app
 from mgmo_nb.runs.recipe import Recipe, load_recipe
 from mgmo_nb.training.trainer import Stepper
+
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    from release import interface, make_runs
 
 RELEASE = "ba8a1d7"
 FROZEN = json.loads((Path(__file__).parent / "release" / f"{RELEASE}.json").read_text())

@@ -27,12 +27,14 @@ from ..text.tokenizer import TokenizerSettings
 from ..training.hardware import peak_memory_gb, tune_memory
 
 # %% ../../nbs/bench/corpus.ipynb #d9286988
-_WORDS, _BLOCK = 500_000, 50_000
+_WORDS = 500_000
+_BLOCK = 50_000
 
 
 def generate_corpus(path: Path, pairs: int) -> None:
     "Write that many pairs of nonsense, as `de` and `en`."
-    rng, words = np.random.default_rng(0), min(_WORDS, pairs)
+    rng = np.random.default_rng(0)
+    words = min(_WORDS, pairs)
     syllables = [a + b for a in ascii_lowercase for b in "aeiou"]
     spelt = rng.integers(len(syllables), size=(2, words, 5)).tolist()
     sizes = (1 + np.log(np.arange(1, words + 1)) / 3.2).astype(int).tolist()
@@ -52,12 +54,14 @@ def generate_corpus(path: Path, pairs: int) -> None:
 def _measure(text: Path, folder: Path) -> dict[str, float]:
     tune_memory()
     generate_corpus(folder / "held-out.parquet", 3000)
-    held_out, marks = str(folder / "held-out.parquet"), [time.perf_counter()]
+    held_out = str(folder / "held-out.parquet")
+    marks = [time.perf_counter()]
     corpus = open_corpus(DataSettings(source="de", target="en", train=str(text), valid=held_out, test=held_out))
     marks.append(time.perf_counter())
     prepare_data(folder, corpus, CleaningSettings(), TokenizerSettings(vocab_size=32_000))
     marks.append(time.perf_counter())
-    store, seen = TokenStore(folder), 0
+    store = TokenStore(folder)
+    seen = 0
     for batch in batches(store, 32_000, seed=0):
         if (seen := seen + batch.sentences) >= len(store):
             break

@@ -32,11 +32,16 @@ _WARM_UP = 1
 
 def bench_crt(bench: Bench) -> pd.DataFrame:
     "CRT beside the dense form, each Gumbel variant and plain back-translation."
-    plan, recipe, device = bench.plan, bench.plan.recipe, bench.device
+    plan = bench.plan
+    recipe = bench.plan.recipe
+    device = bench.device
     check_monolingual(recipe.data)
     tune_memory()
     start = BackTranslationStart.load(*bench.built(plan.data, plan.two_bases, *plan.priors.values()))
-    models, priors, texts, steps = start.models, start.priors, start.texts, {}
+    models = start.models
+    priors = start.priors
+    texts = start.texts
+    steps = {}
     for model in models:
         model.set_dropout(recipe.finetune.dropout)
     for form in _FORMS:

@@ -41,7 +41,8 @@ _SENTENCES = 10  # in a round
 # %% ../../nbs/bench/latency.ipynb #8465faa2
 def bench_latency(bench: Bench, beside: Sequence[Path] = ()) -> pd.DataFrame:
     "The first seed of each system of the recipe, and of the run folders `beside` it, on the test set."
-    plan, (sources, references) = bench.plan, map(list, zip(*bench.plan.corpus.test, strict=True))
+    plan = bench.plan
+    (sources, references) = map(list, zip(*bench.plan.corpus.test, strict=True))
     others: dict[tuple[str, str], Path] = {}
     for results in map(Results, beside):
         test = results.folder / f"test.{plan.corpus.source}"
@@ -52,7 +53,8 @@ def bench_latency(bench: Bench, beside: Sequence[Path] = ()) -> pd.DataFrame:
     built = zip(stages, bench.built(*stages.values()), strict=True)
     folders = {(Path(bench.request.recipe).stem, system): path / plan.direction for system, path in built} | others
 
-    rows, forms = [], {}
+    rows = []
+    forms = {}
     for (run, system), folder in folders.items():
         for way, options in _ways(Translator.load(folder, "cpu")).items():
             make = partial(text_to_text, folder, bench.device, **options)

@@ -20,7 +20,8 @@ from ..text.tokenizer import BOS, PAD
 
 # %% ../../nbs/bench/peer.ipynb #d34eb328
 def _stock_weights(layer: Any) -> dict[str, Tensor]:
-    attentions, norms = {"self_attn": layer.own}, [layer.own_norm, layer.feed_forward[0]]
+    attentions = {"self_attn": layer.own}
+    norms = [layer.own_norm, layer.feed_forward[0]]
     if hasattr(layer, "cross"):
         attentions["multihead_attn"] = layer.cross
         norms.insert(1, layer.cross_norm)
@@ -42,7 +43,8 @@ class StockTransformerLoss(Objective):
 
     def __init__(self, teacher: Teacher, dropout: float, label_smoothing: float) -> None:
         super().__init__()
-        size, self.label_smoothing = teacher.size, label_smoothing
+        size = teacher.size
+        self.label_smoothing = label_smoothing
         self.embedding = nn.Embedding.from_pretrained(teacher.embedding.weight.detach().clone(), freeze=False)
         self.dropout = nn.Dropout(dropout)
         self.register_buffer("positions", teacher._positions)
@@ -63,7 +65,8 @@ class StockTransformerLoss(Objective):
         return self.dropout(self.embedding(ids) * self.embedding.embedding_dim**0.5 + self.positions[: ids.shape[1]])
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        prefix, padding = F.pad(batch.target, (1, 0), value=BOS), batch.source == PAD
+        prefix = F.pad(batch.target, (1, 0), value=BOS)
+        padding = batch.source == PAD
         states = self.transformer(
             self._embed(batch.source),
             self._embed(prefix),
@@ -72,5 +75,6 @@ class StockTransformerLoss(Objective):
             src_key_padding_mask=padding,
             memory_key_padding_mask=padding,
         )
-        logits, expected = F.linear(states, self.embedding.weight).flatten(0, 1), with_end(batch.target).flatten()
+        logits = F.linear(states, self.embedding.weight).flatten(0, 1)
+        expected = with_end(batch.target).flatten()
         return {"loss": F.cross_entropy(logits, expected, ignore_index=PAD, label_smoothing=self.label_smoothing)}

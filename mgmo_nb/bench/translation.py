@@ -60,7 +60,8 @@ def text_to_text(folder: Path, device: torch.device, engine: str = "", **options
     translator = Translator.load(folder, "cpu" if engine else device)
     if not engine:
         return partial(translator.translate, **options)
-    tokenizer, limit = translator.tokenizer, translator.model.max_tokens
+    tokenizer = translator.tokenizer
+    limit = translator.model.max_tokens
     with TemporaryDirectory() as exported:
         export_model(folder, Path(exported))
         search = partial(Engine(Path(exported), device, limit, engine).generate, beam=options["beam"])
@@ -69,13 +70,15 @@ def text_to_text(folder: Path, device: torch.device, engine: str = "", **options
 
 def of_text(make: Callable[[], TextToText], sources: Sequence[str], batch: int, calls: int) -> Work:
     "A round is `calls` translations of the next `batch` sources."
-    translate, stream = make(), cycle(sources)
+    translate = make()
+    stream = cycle(sources)
     return lambda _: [translate(list(islice(stream, batch))) for _ in range(calls)]
 
 
 def bench_translate(bench: Bench) -> pd.DataFrame:
     "Sentences one at a time, and 500 at once."
-    plan, limit = bench.plan, bench.plan.cleaning.max_tokens
+    plan = bench.plan
+    limit = bench.plan.cleaning.max_tokens
     cmlm, teacher = (folder / plan.direction for folder in bench.built(plan.cmlm, plan.teacher))
     encode = Tokenizer.load(teacher).encode
     sources = [source for source, _ in plan.corpus.valid if 0 < len(encode(source)) <= limit]
@@ -93,7 +96,9 @@ def bench_translate(bench: Bench) -> pd.DataFrame:
 
 # %% ../../nbs/bench/translation.ipynb #ca336cac
 _BASE = ModelSettings(width=512, heads=8, feed_forward=2048, encoder_layers=6, decoder_layers=6)
-_VOCABULARY, _LENGTH, _MAX_TOKENS = 32_000, 25, 256
+_VOCABULARY = 32_000
+_LENGTH = 25
+_MAX_TOKENS = 256
 
 
 def _of_ids(way: _Way, size: ModelSettings, exported: Path, device: torch.device, batch: int, calls: int) -> Work:

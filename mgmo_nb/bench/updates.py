@@ -69,7 +69,9 @@ def _mgmo(kind: type[MgMO], folder: Path, settings: MgmoSettings, dropout: float
 
 def bench_mgmo(bench: Bench) -> pd.DataFrame:
     "The fast path, beside itself with four times the samples and beside the literal form."
-    plan, settings, training = bench.plan, bench.plan.recipe.mgmo, bench.plan.recipe.finetune
+    plan = bench.plan
+    settings = bench.plan.recipe.mgmo
+    training = bench.plan.recipe.finetune
     if settings.reward != "gleu":
         raise MgmoError("The literal form has GLEU alone. Add --set mgmo.reward=gleu.")
     more = settings.but(samples=min(4 * settings.samples, 1024))
@@ -85,9 +87,11 @@ def _rewards(nltk: bool, pairs: Path, recipe: Recipe, device: torch.device, coun
     from nltk.translate.gleu_score import sentence_gleu
 
     tune_memory()
-    inputs, max_n = [], recipe.mgmo.max_n
+    inputs = []
+    max_n = recipe.mgmo.max_n
     for batch in islice(batches(TokenStore(pairs), recipe.finetune.tokens, seed=0), count):
-        ref, tokens = batch.target.repeat_interleave(recipe.mgmo.samples, 0), batch.target[batch.target != PAD]
+        ref = batch.target.repeat_interleave(recipe.mgmo.samples, 0)
+        tokens = batch.target[batch.target != PAD]
         hyp = ref.where((torch.rand(ref.shape) > 0.3) | (ref == PAD), tokens[torch.randint(len(tokens), ref.shape)])
         inputs.append((hyp.to(device), ref.to(device)))
     if not nltk:
@@ -98,7 +102,8 @@ def _rewards(nltk: bool, pairs: Path, recipe: Recipe, device: torch.device, coun
 
 def bench_gleu(bench: Bench) -> pd.DataFrame:
     "`gleu` beside NLTK, on the recipe's training targets."
-    (data,), warm_up = bench.built(bench.plan.data), 2
+    (data,) = bench.built(bench.plan.data)
+    warm_up = 2
     shared = data, bench.plan.recipe, bench.device, warm_up + bench.rounds
     forms = {"tensors": partial(_rewards, False, *shared), "NLTK": partial(_rewards, True, *shared)}
     work = f"GLEU of a batch of samples, {TokenStore(data).lengths[:, 1].mean():.0f} tokens long"
@@ -106,7 +111,8 @@ def bench_gleu(bench: Bench) -> pd.DataFrame:
 
 # %% ../../nbs/bench/updates.ipynb #b36e2597
 def _teacher(form: str, data: Path, recipe: Recipe) -> Objective:
-    prepared, training = PreparedData(data), recipe.teacher
+    prepared = PreparedData(data)
+    training = recipe.teacher
     model = Teacher(recipe.model, len(prepared.tokenizer), prepared.max_tokens)
     model.set_dropout(training.dropout)
     if form == "nn.Transformer":
@@ -119,7 +125,8 @@ def _teacher(form: str, data: Path, recipe: Recipe) -> Objective:
 
 def bench_teacher(bench: Bench, peer: str = "nn.Transformer") -> pd.DataFrame:
     "Our teacher beside `nn.Transformer`, or beside itself under `torch.compile`."
-    (data,), recipe = bench.built(bench.plan.data), bench.plan.recipe
+    (data,) = bench.built(bench.plan.data)
+    recipe = bench.plan.recipe
     makers: dict[str, Callable[[], Objective]] = {
         name: partial(_teacher, name, data, recipe) for name in ("ours", peer)
     }

@@ -81,7 +81,9 @@ def read_table(path: Path) -> "pd.DataFrame":
     "Read a CSV file that we wrote. Hashes and a sweep's values stay text, even if they look like numbers."
     import pandas as pd
 
-    text = dict.fromkeys(["code", "point", "context", "base_hash", *["value"] * (path.stem == "sweep")], str)
+    text = dict.fromkeys(["code", "point", "context", "base_hash"], str)
+    if path.stem == "sweep":
+        text["value"] = str
     try:
         return pd.read_csv(path, dtype=cast(Any, text), keep_default_na=False, na_values=[""])
     except (OSError, ValueError) as error:

@@ -32,7 +32,8 @@ class Settings(BaseModel):
             super().__init__(**values)
         except ValidationError as error:
             fault = error.errors()[0]
-            name, reason = str(fault["loc"][0]), fault["msg"].removeprefix("Value error, ")
+            name = str(fault["loc"][0])
+            reason = fault["msg"].removeprefix("Value error, ")
             if fault["type"] == "extra_forbidden":
                 raise MgmoError(f"{name} is not a setting. {suggest(name, type(self).model_fields)}") from None
             shown = "is not set" if fault["type"] == "missing" else f"cannot be {fault['input']!r}"

@@ -55,11 +55,13 @@ def _array(*tensors: torch.Tensor) -> np.ndarray:
 
 
 def _set_linear(spec: Any, *stacked: Any) -> None:
-    spec.weight, spec.bias = _array(*(layer.weight for layer in stacked)), _array(*(layer.bias for layer in stacked))
+    spec.weight = _array(*(layer.weight for layer in stacked))
+    spec.bias = _array(*(layer.bias for layer in stacked))
 
 
 def _set_norm(spec: Any, norm: nn.LayerNorm) -> None:
-    spec.gamma, spec.beta = _array(norm.weight), _array(norm.bias)
+    spec.gamma = _array(norm.weight)
+    spec.beta = _array(norm.bias)
 
 
 def _set_layer(spec: Any, layer: Any) -> None:
@@ -93,7 +95,8 @@ def export_teacher(model: Teacher, pieces: Sequence[str], folder: Path) -> None:
             _set_layer(theirs, ours)
     spec.register_source_vocabulary(list(pieces))
     spec.register_target_vocabulary(list(pieces))
-    spec.config.unk_token, spec.config.eos_token = pieces[UNK], pieces[EOS]
+    spec.config.unk_token = pieces[UNK]
+    spec.config.eos_token = pieces[EOS]
     spec.config.bos_token = spec.config.decoder_start_token = pieces[BOS]
     spec.config.add_source_eos = size.source_end
     spec.config.layer_norm_epsilon = model.encoder_norm.eps
@@ -112,7 +115,8 @@ class Engine:
         index = (
             device.index if device.index is not None else torch.cuda.current_device() if device.type == "cuda" else 0
         )
-        self.max_tokens, self.batch_tokens = max_tokens, 16_000 if device.type == "cuda" else 2000
+        self.max_tokens = max_tokens
+        self.batch_tokens = 16_000 if device.type == "cuda" else 2000
         self.pieces: list[str] = read_json(folder / "shared_vocabulary.json")
         self.ids = {piece: n for n, piece in enumerate(self.pieces)}
         self.engine = ctranslate2.Translator(
@@ -125,7 +129,8 @@ class Engine:
 
     def generate(self, sources: Sequence[Sequence[int] | np.ndarray], beam: int, exactly: int = 0) -> list[list[int]]:
         "Translate ids, of 1 to `max_tokens` a sentence. For timing, each translation can have `exactly` so many."
-        lengths, found = np.array([len(ids) for ids in sources]), dict[int, list[int]]()
+        lengths = np.array([len(ids) for ids in sources])
+        found = dict[int, list[int]]()
         limits = np.minimum(2 * lengths + 10, self.max_tokens)
         for group in group_by_length(lengths, np.arange(len(sources)), self.batch_tokens // beam):
             results = self.engine.translate_batch(

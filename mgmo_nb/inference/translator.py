@@ -33,17 +33,21 @@ class Hypothesis(NamedTuple):
     log_probs: list[float]
 
 
-_CHUNK_LINES, _CHUNK_CHARACTERS = 2000, 500_000  # the most that is translated at a time
+# The most that is translated at a time.
+_CHUNK_LINES = 2000
+_CHUNK_CHARACTERS = 500_000
 
 
 def _chunks(sentences: Iterable[str]) -> Iterator[list[str]]:
-    chunk, characters = [], 0
+    chunk = []
+    characters = 0
     for sentence in sentences:
         chunk.append(sentence)
         characters += len(str(sentence))
         if len(chunk) == _CHUNK_LINES or characters > _CHUNK_CHARACTERS:
             yield chunk
-            chunk, characters = [], 0
+            chunk = []
+            characters = 0
     if chunk:
         yield chunk
 
@@ -105,7 +109,8 @@ class Translator:
 
     def encode(self, sentences: Sequence[str], lines_before: int = 0) -> list[list[int]]:
         "The sentences' ids, with a warning for each that is over the limit."
-        encoded, limit = [], self.model.max_tokens
+        encoded = []
+        limit = self.model.max_tokens
         for line, sentence in enumerate(sentences, lines_before + 1):
             if not isinstance(sentence, str):
                 raise MgmoError(f"Sentence {line} is {type(sentence).__name__}, not text. Expected a list of strings.")
@@ -160,7 +165,8 @@ class Translator:
         "The summed token log-probabilities of given translations; NaN where a side is blank or over the limit."
         lengths = np.array([[len(x), len(y)] for x, y in zip(sources, targets, strict=True)])
         (usable,) = np.where((lengths.min(1) > 0) & (lengths.max(1) <= self.model.max_tokens))
-        totals, device = np.full(len(lengths), np.nan), self.model.embedding.weight.device
+        totals = np.full(len(lengths), np.nan)
+        device = self.model.embedding.weight.device
         for group in group_by_length(lengths.max(1), usable, 2500):
             source, target = (pad([side[n] for n in group]).to(device) for side in (sources, targets))
             totals[group] = self.model.score(source, target).sum(1).tolist()

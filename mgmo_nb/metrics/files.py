@@ -55,7 +55,9 @@ def score_files(
 def format_scores(rows: Sequence[dict[str, Any]]) -> str:
     "The rows as a table, above their signatures."
     width = max(len("system"), *(len(row["system"]) for row in rows))
-    lines = [f"{'system':{width}}{'BLEU':>15}{'chrF':>15}{'TER':>15}" + "   BLEU against the first" * (len(rows) > 1)]
+    lines = [f"{'system':{width}}{'BLEU':>15}{'chrF':>15}{'TER':>15}"]
+    if len(rows) > 1:
+        lines[0] += "   BLEU against the first"
     for row in rows:
         cells = "".join(f"{row[name]:.2f} ± {row[f'{name}_ci']:.2f}".rjust(15) for name in ("bleu", "chrf", "ter"))
         test = f"   {row['gain']:+.2f} (p = {row['p']:.3f})" if "p" in row else ""

@@ -26,7 +26,10 @@ def brevity_penalty(length_ratio: np.ndarray) -> np.ndarray:
 
 def bleu_of(sums: np.ndarray) -> np.ndarray:
     "BLEU from `[..., 10]` sums, with sacreBLEU's smoothing of an order that has no match."
-    hyp_len, ref_len, matches, ngrams = sums[..., 0], sums[..., 1], sums[..., 2:6], sums[..., 6:]
+    hyp_len = sums[..., 0]
+    ref_len = sums[..., 1]
+    matches = sums[..., 2:6]
+    ngrams = sums[..., 6:]
     smoothed = np.where(matches > 0, matches, 0.5 ** (matches == 0).cumsum(-1))
     brevity = np.minimum(0, 1 - ref_len / np.maximum(hyp_len, 1))
     bleu = 100 * np.exp(brevity + np.log(smoothed / np.maximum(ngrams, 1)).mean(-1))
@@ -73,7 +76,8 @@ def estimate(counts: np.ndarray, statistic: Statistic = bleu_of) -> Estimate:
 
 def gain(ours: np.ndarray, theirs: np.ndarray, statistic: Statistic = bleu_of) -> Estimate:
     "The difference of two systems' mean scores."
-    (a, a_rounds), (b, b_rounds) = _resampled(ours, statistic, 1), _resampled(theirs, statistic, 2)
+    (a, a_rounds) = _resampled(ours, statistic, 1)
+    (b, b_rounds) = _resampled(theirs, statistic, 2)
     return Estimate(a - b, *np.quantile(a_rounds - b_rounds, [0.025, 0.975]).tolist())
 
 # %% ../../nbs/metrics/intervals.ipynb #879396e1

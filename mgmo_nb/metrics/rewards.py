@@ -26,7 +26,8 @@ def _equal(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _matches(hyp: Tensor, ref: Tensor, max_n: int, pad_id: int) -> Tensor:
-    hyp, ref = hyp.T.int().contiguous(), ref.T.int().contiguous()  # [T, N] and [S, N]
+    hyp = hyp.T.int().contiguous()  # [T, N]
+    ref = ref.T.int().contiguous()  # [S, N]
     before = hyp.new_ones(len(hyp), len(hyp), dtype=torch.uint8).triu(1)
     in_ref = _equal(ref, hyp).mul_((hyp != pad_id).view(torch.uint8))  # [S, T, N]
     earlier = _equal(hyp, hyp).mul_(before[..., None])  # [T, T, N]
@@ -77,7 +78,8 @@ def rouge2(hyp: Tensor, ref: Tensor) -> Tensor:
 
 # %% ../../nbs/metrics/rewards.ipynb #d2b68220
 def _on_text(score: Callable[[str, str], float], tokenizer: Tokenizer, hyp: Tensor, ref: Tensor) -> Tensor:
-    text, score = cache(tokenizer.decode_masked), cache(score)
+    text = cache(tokenizer.decode_masked)
+    score = cache(score)
     pairs = [(text(tuple(h)), text(tuple(r))) for h, r in zip(hyp.tolist(), ref.tolist(), strict=True)]
     return torch.tensor([1.0 if h == r else score(h, r) for h, r in pairs], device=hyp.device)
 

@@ -57,7 +57,8 @@ class Scorer:
 
     def __init__(self, references: Sequence[str], lowercase: bool = False, fold_romanian: bool = False) -> None:
         _check(references, references)
-        self.lowercase, self.fold_romanian = lowercase, fold_romanian
+        self.lowercase = lowercase
+        self.fold_romanian = fold_romanian
         self.references = self._fold(references)
 
     def _fold(self, lines: Sequence[str]) -> list[str]:
@@ -114,14 +115,17 @@ def literature_bleu(
 ) -> dict[str, float | str]:
     "`literature_bleu` and its signature."
     if variant == "folded":
-        scorer, mark = Scorer(references, lowercase=True, fold_romanian=True), "fold:ro"
-        metric, sides = scorer._bleu(), [scorer._prepare(hypotheses), scorer.references]
+        scorer = Scorer(references, lowercase=True, fold_romanian=True)
+        mark = "fold:ro"
+        metric = scorer._bleu()
+        sides = [scorer._prepare(hypotheses), scorer.references]
     else:
         from sacremoses import MosesTokenizer
 
         _check(hypotheses, references)
         split = partial(MosesTokenizer(language).tokenize, aggressive_dash_splits=True, return_str=True, escape=False)
-        metric, mark = BLEU(tokenize="none", force=True), f"moses:{language}|hyphens:split"
+        metric = BLEU(tokenize="none", force=True)
+        mark = f"moses:{language}|hyphens:split"
         sides = [list(map(split, lines)) for lines in (hypotheses, references)]
     score = metric.corpus_score(sides[0], [sides[1]]).score
     return {"literature_bleu": score, "literature_signature": f"{metric.get_signature()}|{mark}"}

@@ -39,7 +39,8 @@ def collapse(alignment: Tensor) -> Tensor:
 class CTC(Transformer):
     "Two slots for each source token, each filled with a token or a blank."
 
-    kind, one_pass = "ctc", True
+    kind = "ctc"
+    one_pass = True
     writable: Tensor  # [V]: true for the blank, and for the tokens that stand in a training target
     _slot_positions: Tensor
 
@@ -117,7 +118,8 @@ def fits(target: Tensor, real: Tensor) -> Tensor:
 
 def log_likelihood(choices: Tensor, target: Tensor, real: Tensor) -> Tensor:
     "log p(y | x) of each row, `[B]`; 0 for a target that does not fit."
-    log_z, lengths = choices.logsumexp(-1), (real.sum(1), (target != PAD).sum(1))
+    log_z = choices.logsumexp(-1)
+    lengths = (real.sum(1), (target != PAD).sum(1))
     normalised = (choices - log_z[..., None]).transpose(0, 1)
     loss = F.ctc_loss(normalised, labels(target), *lengths, reduction="none", zero_infinity=True)
     return (log_z.where(real, 0).sum(1) - loss).where(fits(target, real), 0)
@@ -125,7 +127,8 @@ def log_likelihood(choices: Tensor, target: Tensor, real: Tensor) -> Tensor:
 # %% ../../nbs/models/ctc.ipynb #be68937b
 def token_shares(model: CTC, source: Tensor, target: Tensor) -> Tensor:
     "log p(y | x) / U at each token of a `[B, U]` target; NaN if the model cannot write it."
-    encoded, real = model.encode(source), target != PAD
+    encoded = model.encode(source)
+    real = target != PAD
     total = log_likelihood(model.choices(model(encoded), target), target, slots_of(encoded))
     possible = fits(target, slots_of(encoded)) & model.can_write(target)
     return (total / real.sum(1)).where(possible, torch.nan)[:, None].where(real, 0)

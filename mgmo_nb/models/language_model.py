@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LanguageModel']
 
-# %% ../../nbs/models/language_model.ipynb #e39e6f1b
+# %% ../../nbs/models/language_model.ipynb #fff65232
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -25,7 +25,8 @@ class LanguageModel(TokenModel):
     def forward(self, sentences: Tensor) -> Tensor:
         "The `[B, T + 1, D]` states from which each of the `[B, T]` tokens, and then the end, is predicted."
         prefix = F.pad(sentences, (1, 0), value=BOS)
-        x, bias = self.dropout(self.embed(prefix)), causal_bias(prefix)
+        x = self.dropout(self.embed(prefix))
+        bias = causal_bias(prefix)
         for layer in self.layers:
             x, _ = layer(x, bias)
         return self.norm(x)

@@ -27,7 +27,8 @@ def with_end(target: Tensor) -> Tensor:
 class Teacher(Transformer):
     "The autoregressive translator."
 
-    kind, one_pass = "teacher", False
+    kind = "teacher"
+    one_pass = False
 
     def as_read(self, source: Tensor) -> Tensor:
         "The ids that the encoder reads for `[B, S]` sources: with an end token, if the model was built so."
@@ -67,18 +68,21 @@ def beam_search(model: Teacher, source: Tensor, beam: int) -> Output:
     limit = model.length_limit(model.source_lengths(encoded))
     longest = int(limit.max())
     best = Output(source.new_full((count, longest), PAD), encoded.states.new_zeros(count, longest, dtype=torch.float32))
-    best_score, finished = best.log_probs.new_full((count,), -torch.inf), source.new_zeros(count)
+    best_score = best.log_probs.new_full((count,), -torch.inf)
+    finished = source.new_zeros(count)
 
     live = torch.arange(count, device=source.device)  # sentences still searched; each has `beam` rows below
     encoded = encoded.select(live.repeat_interleave(beam))
-    ids, log_probs = source.new_full((count * beam, 1), BOS), best.log_probs.new_zeros(count * beam, 0)
+    ids = source.new_full((count * beam, 1), BOS)
+    log_probs = best.log_probs.new_zeros(count * beam, 0)
     totals = F.pad(best.log_probs.new_zeros(count, 1), (0, beam - 1), value=-torch.inf)  # one prefix to start with
     cache: dict[int, Tensor] = {}
 
     for length in range(longest + 1):
         step = model.step(ids[:, -1], length, encoded, cache).unflatten(0, (-1, beam))  # [live, beam, V]
         grown = totals[..., None] + step[..., FIRST_TOKEN:]
-        ended, at_limit = totals + step[..., EOS], length >= limit[live]
+        ended = totals + step[..., EOS]
+        at_limit = length >= limit[live]
         totals, choice = grown.flatten(1).topk(beam)
 
         if length > 0:  # a translation is never empty
@@ -86,8 +90,10 @@ def beam_search(model: Teacher, source: Tensor, beam: int) -> Output:
             ends = (ended >= bar) | at_limit[:, None]
             score, winner = (ended / (length + 1)).masked_fill(~ends, -torch.inf).max(1)
             (better,) = torch.where(score > best_score[live])
-            rows, sentences = better * beam + winner[better], live[better]
-            best.ids[sentences, :length], best.log_probs[sentences, :length] = ids[rows, 1:], log_probs[rows]
+            rows = better * beam + winner[better]
+            sentences = live[better]
+            best.ids[sentences, :length] = ids[rows, 1:]
+            best.log_probs[sentences, :length] = log_probs[rows]
             best_score[sentences] = score[better]
             finished[live] += ends.sum(1)
 
@@ -101,5 +107,6 @@ def beam_search(model: Teacher, source: Tensor, beam: int) -> Output:
         cache = {layer: memory.index_select(0, rows) for layer, memory in cache.items()}
         if len(going) < len(live):
             encoded = encoded.select(rows)
-        live, totals = live[going], totals[going]
+        live = live[going]
+        totals = totals[going]
     return best

@@ -41,7 +41,8 @@ class ModelSettings(Settings):
     @property
     def weights(self) -> int:
         "The numbers in the layers' matrices."
-        attention, feed_forward = 4 * self.width**2, 2 * self.width * self.feed_forward
+        attention = 4 * self.width**2
+        feed_forward = 2 * self.width * self.feed_forward
         return self.encoder_layers * (attention + feed_forward) + self.decoder_layers * (2 * attention + feed_forward)
 
     @model_validator(mode="after")
@@ -78,9 +79,11 @@ class Layer(nn.Module):
 
     def __init__(self, size: ModelSettings, decoder: bool) -> None:
         super().__init__()
-        self.own_norm, self.own = nn.LayerNorm(size.width), Attention(size.width, size.heads)
+        self.own_norm = nn.LayerNorm(size.width)
+        self.own = Attention(size.width, size.heads)
         if decoder:
-            self.cross_norm, self.cross = nn.LayerNorm(size.width), Attention(size.width, size.heads)
+            self.cross_norm = nn.LayerNorm(size.width)
+            self.cross = Attention(size.width, size.heads)
         self.feed_forward = nn.Sequential(
             nn.LayerNorm(size.width),
             Linear(size.width, size.feed_forward),
@@ -161,8 +164,10 @@ class TokenModel(nn.Module):
 
     def __init__(self, size: ModelSettings, vocab_size: int, max_tokens: int) -> None:
         super().__init__()
-        self.size, self.max_tokens = size, max_tokens
-        self.embedding, self.dropout = nn.Embedding(vocab_size, size.width), Dropout(0.0)
+        self.size = size
+        self.max_tokens = max_tokens
+        self.embedding = nn.Embedding(vocab_size, size.width)
+        self.dropout = Dropout(0.0)
         nn.init.normal_(self.embedding.weight, std=0.5 * size.width**-0.5)
         self.register_buffer("_positions", sinusoids(torch.arange(max_tokens + 1), size.width), persistent=False)
 
@@ -208,7 +213,8 @@ class Transformer(TokenModel):
     def encode(self, source: Tensor, vectors: Tensor | None = None) -> Encoded:
         "Read `[B, S]` ids, or `[B, S, D]` `vectors` in their places."
         real = source != PAD
-        x, bias = self.dropout(self.embed(source, vectors=vectors)), padding_bias(real)
+        x = self.dropout(self.embed(source, vectors=vectors))
+        bias = padding_bias(real)
         for layer in self.encoder:
             x, _ = layer(x, bias)
         states = self.encoder_norm(x)

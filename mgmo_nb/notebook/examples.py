@@ -49,7 +49,8 @@ class Examples:
         for name, translator in self.translators.items():
             ((ids, log_probs),) = translator.generate(translator.encode([sentence]), Decoding())
             rows[name] = [_shown(piece) for piece in translator.tokenizer.pieces(ids)]
-            shades[name], kept = [math.exp(x) for x in log_probs], translator.tokenizer.repeatable
+            shades[name] = [math.exp(x) for x in log_probs]
+            kept = translator.tokenizer.repeatable
             if translator.model.one_pass:
                 struck[name] = [t for t in range(1, len(ids)) if len(collapse_repeats(ids[t - 1 : t + 1], kept)) == 1]
         return token_table(rows, shades, struck=struck, caption=sentence if any(rows.values()) else "Type a sentence.")

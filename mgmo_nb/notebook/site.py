@@ -21,13 +21,15 @@ def _outline(node: ast.FunctionDef | ast.ClassDef) -> str:
     if isinstance(node, ast.FunctionDef):
         bare = copy.copy(node)
         bare.body = []
-        lines, members = ast.unparse(bare).strip().removesuffix(":").splitlines(), []
+        lines = ast.unparse(bare).strip().removesuffix(":").splitlines()
+        members = []
     else:
-        bases = f"({', '.join(map(ast.unparse, node.bases))})" * bool(node.bases)
+        bases = f"({', '.join(map(ast.unparse, node.bases))})" if node.bases else ""
         fields = [
             f"{ast.unparse(x.target)}: {ast.unparse(x.annotation)}" for x in node.body if isinstance(x, ast.AnnAssign)
         ]
-        lines, members = [f"class {node.name}{bases}"], [field for field in fields if field[0] != "_"]
+        lines = [f"class {node.name}{bases}"]
+        members = [field for field in fields if field[0] != "_"]
         for method in _public(node.body):
             notes = [f"    # {line}" for line in (ast.get_docstring(method) or "").splitlines() if line]
             members += [*_outline(method).splitlines(), *notes]
@@ -52,7 +54,8 @@ def prepare_cell(cell: Any) -> None:
     elif only_imports:
         cell.source = f"#| code-fold: true\n#| code-summary: Imports\n{cell.source}"
     elif "export" in cell.directives_:
-        cell.cell_type, cell.source = "markdown", _reference(cell.source)
+        cell.cell_type = "markdown"
+        cell.source = _reference(cell.source)
         del cell["outputs"], cell["execution_count"]
     for output in cell.get("outputs", []):
         if html := "".join(output.get("data", {}).get("text/html", "")):

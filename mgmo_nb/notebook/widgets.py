@@ -79,7 +79,9 @@ def _plain_control(control: Control, at: int) -> str:
             f'<input type="range" max="{len(labels) - 1}" value="{at}" {shared}> <output>{escape(labels[at])}</output>'
         )
     else:
-        options = (f'<option value="{n}"{" selected" * (n == at)}>{escape(x)}</option>' for n, x in enumerate(labels))
+        options = (
+            f'<option value="{n}"{" selected" if n == at else ""}>{escape(x)}</option>' for n, x in enumerate(labels)
+        )
         field = f"<select {shared}>{''.join(options)}</select>"
     return f"<label>{escape(control.widget.description)} {field}</label> "
 
@@ -88,7 +90,9 @@ class Explorer(ipywidgets.VBox):
     "Shows `draw(**values)`, with a control for each value."
 
     def __init__(self, draw: Callable[..., Html | Figure], **controls: Control) -> None:
-        self._draw, self._controls, self.view = draw, controls, ipywidgets.HTML()
+        self._draw = draw
+        self._controls = controls
+        self.view = ipywidgets.HTML()
         self.controls = {name: control.widget for name, control in controls.items()}
         self._first = {name: widget.value for name, widget in self.controls.items()}
         for widget in self.controls.values():

@@ -55,10 +55,12 @@ def token_loss(model: TokenModel, states: Tensor, target: Tensor, smoothing: flo
 # %% ../../nbs/objectives/cross_entropy.ipynb #701eea17
 def next_token_loss(model: TokenModel, states: Tensor, target: Tensor, smoothing: float, samples: int = 0) -> Tensor:
     "The summed cross-entropy of the target's tokens and ends, given the `[B, T + 1, D]` states that predict them."
-    states, expected = states.flatten(0, 1), with_end(target).flatten()
+    states = states.flatten(0, 1)
+    expected = with_end(target).flatten()
     if states.is_cpu:  # a GPU would have to be waited for, which costs more than the padding
         (real,) = torch.where(expected != PAD)
-        states, expected = states.index_select(0, real), expected[real]
+        states = states.index_select(0, real)
+        expected = expected[real]
     return token_loss(model, states, expected, smoothing, samples)
 
 
@@ -67,7 +69,8 @@ class CrossEntropyLoss(Objective):
 
     def __init__(self, model: Teacher, label_smoothing: float = 0.1, softmax_samples: int = 0) -> None:
         super().__init__()
-        self.model, self.label_smoothing = model, label_smoothing
+        self.model = model
+        self.label_smoothing = label_smoothing
         self.softmax_samples = softmax_samples
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
@@ -81,7 +84,8 @@ class LanguageModelLoss(Objective):
 
     def __init__(self, model: LanguageModel, label_smoothing: float = 0.0) -> None:
         super().__init__()
-        self.model, self.label_smoothing = model, label_smoothing
+        self.model = model
+        self.label_smoothing = label_smoothing
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         loss = next_token_loss(self.model, self.model(batch.target), batch.target, self.label_smoothing)

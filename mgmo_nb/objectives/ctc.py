@@ -22,11 +22,13 @@ from ..text.tokenizer import MASK, PAD
 @torch.no_grad()
 def best_alignment(choices: Tensor, target: Tensor, real: Tensor) -> Tensor:
     "The likeliest alignment of each target that fits, as `[B, T]` columns of `choices`."
-    label, slots = labels(target), real.shape[1]
+    label = labels(target)
+    slots = real.shape[1]
     states = F.pad(torch.stack([torch.zeros_like(label), label], 2).flatten(1), (0, 1))  # [B, 2U + 1]
     scores = choices.gather(2, states[:, None].expand(-1, slots, -1))
     jump = (states != F.pad(states, (2, 0))[:, :-2]).float().log()
-    best, moves = F.pad(scores[:, 0, :2], (0, states.shape[1] - 2), value=-torch.inf), []
+    best = F.pad(scores[:, 0, :2], (0, states.shape[1] - 2), value=-torch.inf)
+    moves = []
     for t in range(1, slots):
         padded = F.pad(best, (2, 0), value=-torch.inf)
         reached, move = torch.stack([best, padded[:, 1:-1], padded[:, :-2] + jump], 2).max(2)

@@ -22,7 +22,8 @@ class CTCMO(Objective):
 
     def __init__(self, model: CTC, tokenizer: Tokenizer, settings: MgmoSettings) -> None:
         super().__init__()
-        self.model, self.settings = model, settings
+        self.model = model
+        self.settings = settings
         self.reward = make_reward(settings.reward, tokenizer, settings.max_n)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['glance_at', 'GLATLoss']
 
-# %% ../../nbs/objectives/glat.ipynb #7706d8d5
+# %% ../../nbs/objectives/glat.ipynb #933aedb8
 import torch
 from torch import Tensor
 
@@ -27,11 +27,16 @@ class GLATLoss(Objective):
 
     def __init__(self, model: CMLM, glance: tuple[float, float] = (0.5, 0.3), label_smoothing: float = 0.1) -> None:
         super().__init__()
-        self.model, self.glance, self.label_smoothing = model, glance, label_smoothing
+        self.model = model
+        self.glance = glance
+        self.label_smoothing = label_smoothing
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        model, target, (first, last) = self.model, batch.target, self.glance
-        encoded, real = model.encode(batch.source), target != PAD
+        model = self.model
+        target = batch.target
+        (first, last) = self.glance
+        encoded = model.encode(batch.source)
+        real = target != PAD
         with torch.no_grad():
             guess = model.logits(model(encoded, target.masked_fill(real, MASK))).argmax(-1)
         hidden = real & ~glance_at(guess, target, first + (last - first) * batch.progress)

@@ -20,7 +20,8 @@ from ..text.tokenizer import MASK, PAD
 def best_order(log_probs: Tensor, target: Tensor) -> Tensor:
     "The `[B, T]` target's tokens, in the order that the `[B, T, V]` log-probabilities like best."
     table = log_probs.gather(2, target[:, None].expand(-1, target.shape[1], -1))  # [B, slot, token]
-    tables, ordered = table.nan_to_num(-1e4, neginf=-1e4).cpu().numpy(), target.cpu().numpy().copy()
+    tables = table.nan_to_num(-1e4, neginf=-1e4).cpu().numpy()
+    ordered = target.cpu().numpy().copy()
     for scores, row in zip(tables, ordered, strict=True):
         length = (row != PAD).sum()
         row[:length] = row[linear_sum_assignment(scores[:length, :length], maximize=True)[1]]
@@ -32,10 +33,13 @@ class OaXELoss(Objective):
 
     def __init__(self, model: CMLM, floor: float = 0.15) -> None:
         super().__init__()
-        self.model, self.floor = model, floor
+        self.model = model
+        self.floor = floor
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        model, real, encoded = self.model, batch.target != PAD, self.model.encode(batch.source)
+        model = self.model
+        real = batch.target != PAD
+        encoded = self.model.encode(batch.source)
         log_probs = model.token_log_probs(model(encoded, batch.target.masked_fill(real, MASK)))
         matched = log_probs.gather(2, best_order(log_probs, batch.target)[..., None])[..., 0]
         tokens = -matched.where(real & ~(matched.exp() < self.floor), 0).sum() / batch.tokens

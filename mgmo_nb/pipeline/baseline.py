@@ -57,7 +57,8 @@ def edits(roots: Iterable[str]) -> dict[str, str]:
 
 def check_not_edited_since_import() -> None:
     "Refuse to train with a method that has been exported again since this process loaded it."
-    then, now = _method_definitions(imported_sources()), _method_definitions(current_sources())
+    then = _method_definitions(imported_sources())
+    now = _method_definitions(current_sources())
     for name in then:
         if then[name] != now.get(name):
             raise MgmoError(

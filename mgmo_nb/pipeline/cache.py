@@ -36,32 +36,29 @@ class StageCache:
     team: ProcessGroup = ProcessGroup()
 
     def path(self, stage: Stage) -> Path:
-        return self.folder / stage.key
+        "The stage's folder. If the first release made it under another name, that folder serves."
+        own = self.folder / stage.key
+        if own.exists() or not (old := self.folder / stage.released_key).is_dir():
+            return own
+        is_another_stages = (old / _IN_FORCE).exists() and read_json(old / _IN_FORCE)["key"] != stage.key
+        return own if is_another_stages else old
 
     def record(self, stage: Stage) -> dict[str, Any]:
         "What a finished stage noted about itself."
         return read_json(self.path(stage) / "done.json")
 
     def finished(self, stage: Stage) -> bool:
-        self._adopt(stage)
         if not (self.path(stage) / "done.json").is_file():
             return False
         sizes = _sizes(self.path(stage))
         return all(sizes.get(name) == size for name, size in self.record(stage)["files"].items())
-
-    def _adopt(self, stage: Stage) -> None:
-        "If the first release made this stage under another name, give it today's."
-        if self.path(stage).exists() or not (old := self.folder / stage.released_key).is_dir():
-            return
-        if not (old / _IN_FORCE).exists():  # which that release did not write
-            old.rename(self.path(stage))
 
     def _explain(self, stage: Stage) -> None:
         "If a stage of this name was finished before, say why it is made again."
         earlier = [path.parent for path in self.folder.glob(f"{stage.name}-{'?' * 10}/done.json")]
         if not earlier or self.path(stage) in earlier:
             return
-        records = [read_json(folder / _IN_FORCE) for folder in earlier if (folder / _IN_FORCE).exists()]
+        records = [read_json(folder / _IN_FORCE)["in_force"] for folder in earlier if (folder / _IN_FORCE).exists()]
         unedited = {name: value for name, value in stage.in_force.items() if not name.startswith("the code of")}
         if found := min((differences(record, stage.in_force) for record in records or [unedited]), key=len):
             say(f"{stage.name} is made anew, beside the earlier one: {'; '.join(found)}.")
@@ -81,6 +78,9 @@ class StageCache:
         for stage in waiting:
             if not any(need in waiting for need in stage.needs):  # the others follow from these
                 self._explain(stage)
+        for stage in every:
+            if self.path(stage).name != stage.key:  # so that no other stage takes the first release's folder too
+                write_json(self.path(stage) / _IN_FORCE, _in_force(stage))
         while waiting and (jobs == 1 or not waiting[0].needs):  # first stages read the user's text, in this process
             stage = waiting.pop(0)
             group = self.team if hasattr(stage.make, "together") else ProcessGroup()
@@ -91,7 +91,11 @@ class StageCache:
 
     def _call(self, stage: Stage) -> tuple[Any, ...]:
         inputs = {name: self.path(value) if isinstance(value, Stage) else value for name, value in stage.inputs.items()}
-        return stage.make, Job(stage.name, self.path(stage), self.device), inputs, stage.identity, stage.in_force
+        return stage.make, Job(stage.name, self.path(stage), self.device), inputs, stage.identity, _in_force(stage)
+
+
+def _in_force(stage: Stage) -> dict[str, Any]:
+    return {"key": stage.key, "in_force": stage.in_force}
 
 
 def _sizes(folder: Path) -> dict[str, int]:
@@ -105,7 +109,7 @@ def _make(
     job: Job,
     inputs: dict[str, Any],
     identity: str,
-    in_force: dict[str, str],
+    in_force: dict[str, Any],
     team: ProcessGroup,
 ) -> None:
     tune_memory()

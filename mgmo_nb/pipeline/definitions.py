@@ -56,7 +56,8 @@ def _bound_by(statement: ast.stmt) -> list[str]:
 
 def _imports(tree: ast.Module, module: str) -> tuple[dict[str, str], dict[str, str]]:
     "Where each imported name comes from: those from this package, and those from others."
-    ours, others = {}, {}
+    ours: dict[str, str] = {}
+    others: dict[str, str] = {}
     for statement in tree.body:
         if isinstance(statement, ast.Import):
             others |= {alias.asname or alias.name: alias.name for alias in statement.names}

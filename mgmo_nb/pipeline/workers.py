@@ -29,7 +29,8 @@ from ..training.processes import launched
 
 # %% ../../nbs/pipeline/workers.ipynb #54977d0c
 def _gpus() -> list[str]:
-    named, count = os.environ.get("CUDA_VISIBLE_DEVICES"), torch.cuda.device_count()
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
     return named.split(",")[:count] if named else [str(n) for n in range(count)]
 
 

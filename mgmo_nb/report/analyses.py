@@ -57,7 +57,8 @@ def _counted(count: int, noun: str) -> str:
 # %% ../../nbs/report/analyses.ipynb #d5964c31
 def main_table(results: Results) -> Figure:
     "Test BLEU of each system, as `Translator` decodes it and otherwise; for MgMO's systems, beside Table 1."
-    scores, rows = results.scores.query("split == 'test'"), dict[object, dict[str, object]]()
+    scores = results.scores.query("split == 'test'")
+    rows = dict[object, dict[str, object]]()
     for (system, way, decoding), seeds in scores.groupby(["system", "direction", "decoding"], sort=False):
         if results.two_way and decoding == "greedy":
             continue
@@ -99,10 +100,12 @@ def sweep_result(results: Results, setting: str) -> Figure:
     sweep = Sweep.of(results, setting)
     if (rows := sweep.rows).empty:
         return Figure(f"{corpus_of(results)}: {setting} has not been swept. This does it:", command=sweep.command)
-    study, lines = STUDIES.get(setting) or Study(setting, "", ""), []
+    study = STUDIES.get(setting) or Study(setting, "", "")
+    lines = []
     usual = study.usual if study.usual in set(rows.value) else rows.value.iloc[0]
     for (value, system), own in rows.groupby(["value", "system"], sort=False):
-        value, system = str(value), str(system)
+        value = str(value)
+        system = str(system)
         means = own.groupby("decoding", sort=False).bleu.mean()
         seeds = sweep.at(value, system).groupby("seed").bleu.mean()
         line = {study.label: value.replace("inf", "∞"), "system": system, **means.map("{:.1f}".format)}
@@ -147,7 +150,8 @@ def by_length(results: Results, width: int = 10, systems: Sequence[str] | None =
     rows = _own_direction(results, results.sentences)
     if (rows := rows if systems is None else rows[rows.system.isin(systems)]).empty:
         return Figure("Choose at least one system.")
-    corpus, decodings = corpus_of(results, results.about["direction"]), " or ".join(rows.decoding.unique())
+    corpus = corpus_of(results, results.about["direction"])
+    decodings = " or ".join(rows.decoding.unique())
     return lengths_figure(bleu_by_length(rows, width), f"{corpus}: test BLEU, {decodings}, as means over seeds.")
 
 

@@ -55,7 +55,8 @@ def _swept(setting: str, value: str, other: str) -> _Measure:
 
 def _halves(rows: pd.DataFrame) -> np.ndarray:
     "The counts of the references above the median length, beside those of the rest."
-    counts, long = stacked(rows), stacked(rows, ["ref_words"]) > rows.ref_words.median()
+    counts = stacked(rows)
+    long = stacked(rows, ["ref_words"]) > rows.ref_words.median()
     return np.concatenate([counts * long, counts * ~long], -1)
 
 
@@ -67,7 +68,8 @@ def _time_of_best_gumbel(results: Results) -> Estimate | None:
     gumbel = results.scores.query("split == 'valid' and decoding == 'beam' and system.str.startswith('e2e_gst')")
     if gumbel.empty or not (results.folder / "bench.csv").is_file():
         return None
-    bench, best = results.table("bench"), gumbel.groupby("system").bleu.mean().idxmax()
+    bench = results.table("bench")
+    best = gumbel.groupby("system").bleu.mean().idxmax()
     ratios = bench[bench.form == best].filter(["ratio", "ratio_low", "ratio_high"]).to_numpy()
     return Estimate(*(100 * (ratios[0] - 1))) if ratios.size else None
 
@@ -80,7 +82,8 @@ class _Claim(NamedTuple):
 
 
 _ALIKE = -0.5
-_strategy, _reward = partial(_swept, "mgmo.strategy"), partial(_swept, "mgmo.reward")
+_strategy = partial(_swept, "mgmo.strategy")
+_reward = partial(_swept, "mgmo.reward")
 _tuned = partial(_between, what="test BLEU, lengths tuned", decoding="tuned")
 _MGMO = [
     _Claim("Rewarding samples beats the CMLM", "Table 1: +4.1 on average", _between("mo", "cmlm")),

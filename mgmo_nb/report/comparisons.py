@@ -26,12 +26,16 @@ def _spelt(value: object) -> str:
 @themed()
 def plot_sweep(rows: pd.DataFrame, label: str, cost: bool = False) -> Plot:
     "`bleu` at each `value`: a line through the means, a dot for each `seed`. With `cost`, an update's time too."
-    plot, values = Plot(8 if cost else 5.5, 3.1), list(rows.value.unique())
+    plot = Plot(8 if cost else 5.5, 3.1)
+    values = list(rows.value.unique())
     panels = plot.subplots(1, 1 + cost, squeeze=False)[0]
-    colours, rows = system_colours(rows.system), rows.assign(x=rows.value.map(values.index))
+    colours = system_colours(rows.system)
+    rows = rows.assign(x=rows.value.map(values.index))
     for (system, decoding), own in rows.groupby(["system", "decoding"], sort=False):
-        seeds, first = own.groupby(["x", "seed"]).bleu.mean().reset_index(), decoding in ("plain", "greedy")
-        colour, means = colours[str(system)], seeds.groupby("x").bleu.mean()
+        seeds = own.groupby(["x", "seed"]).bleu.mean().reset_index()
+        first = decoding in ("plain", "greedy")
+        colour = colours[str(system)]
+        means = seeds.groupby("x").bleu.mean()
         style = "--" if first else ":" if decoding == "tuned" else "-"
         panels[0].plot(means, color=colour, linestyle=style, label=f"{system}, {decoding}")
         panels[0].plot(
@@ -77,7 +81,8 @@ def plot_granularity(table: pd.DataFrame, gamma: float) -> Plot:
 @themed()
 def plot_by_length(table: pd.DataFrame) -> Plot:
     "Each `system`'s `bleu`, from `low` to `high`, in each `bucket`, which holds so many `sentences`."
-    buckets, colours = table.drop_duplicates("bucket"), system_colours(table.system)
+    buckets = table.drop_duplicates("bucket")
+    colours = system_colours(table.system)
     plot = Plot(max(7, 2 + 0.55 * len(buckets)), 3.5)
     axes = plot.subplots()
     for n, ((system, colour), marker) in enumerate(zip(colours.items(), cycle(_MARKERS))):
@@ -98,7 +103,8 @@ def plot_by_length(table: pd.DataFrame) -> Plot:
 @themed()
 def plot_confidence(table: pd.DataFrame) -> Plot:
     "For each `system`, the share of its `tokens` in each twentieth of probability, starting at `probability_from`."
-    plot, colours = Plot(7, 3.1), system_colours(table.system)
+    plot = Plot(7, 3.1)
+    colours = system_colours(table.system)
     axes = plot.subplots()
     for (system, colour), marker in zip(colours.items(), cycle(_MARKERS)):
         counts = table[table.system == system].groupby("probability_from").tokens.sum()

@@ -36,7 +36,8 @@ def sentences_of(
     "A row for each `system` and line: BLEU's counts, `words`, `repeats` and `ref_words`."
     paths = [Path(path) for path in hypotheses]
     systems, references = read_outputs(paths, Path(reference), fold_romanian, encoding)
-    scorer, shared = Scorer(references, lowercase, fold_romanian), {"ref_words": word_counts(references)["words"]}
+    scorer = Scorer(references, lowercase, fold_romanian)
+    shared = {"ref_words": word_counts(references)["words"]}
     return pd.concat(
         pd.DataFrame(
             {"system": name, "direction": "", "seed": 1, **scorer.statistics(lines), **word_counts(lines), **shared}

@@ -138,7 +138,8 @@ def _samples(results: Results, scores: pd.DataFrame, count: int = 8) -> list[dic
 def write_report(results: Results, figures: bool = False) -> dict[str, Figure]:
     "Write `report.html` in a run folder or a record; with `figures`, each plot as PDF and PNG too."
     shown = _figures(results)
-    scores, stages = results.scores.query("split == 'test'"), results.table("stages")
+    scores = results.scores.query("split == 'test'")
+    stages = results.table("stages")
     template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(_TEMPLATE)
     page = template.render(
         results=results,

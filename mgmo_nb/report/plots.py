@@ -6,7 +6,7 @@
 __all__ = ['plot_curves', 'plot_scores', 'plot_lines', 'plot_alternatives', 'plot_lengths', 'plot_padding',
            'plot_sample_gradients']
 
-# %% ../../nbs/report/plots.ipynb #362aa745
+# %% ../../nbs/report/plots.ipynb #1d8d3bd6
 import math
 from itertools import cycle
 
@@ -43,7 +43,8 @@ def plot_curves(curves: pd.DataFrame) -> Plot:
 @themed()
 def plot_scores(scores: pd.DataFrame) -> Plot:
     "A panel for each `direction`: the mean `bleu` ± `bleu_ci` of each `system` and `decoding`; a tick for each row."
-    colours, ways = system_colours(scores.system), scores.groupby("direction", sort=False)
+    colours = system_colours(scores.system)
+    ways = scores.groupby("direction", sort=False)
     plot = Plot(3.4 + 3 * len(ways), 1 + 0.28 * len(scores.groupby(["system", "decoding"])))
     panels = plot.subplots(1, len(ways), sharey=True, squeeze=False)[0]
     for axes, (direction, rows) in zip(panels, ways, strict=True):
@@ -64,7 +65,8 @@ def plot_scores(scores: pd.DataFrame) -> Plot:
 def plot_lines(table: pd.DataFrame, x: str, y: str) -> Plot:
     "Column `y` against column `x`, for each `line`."
     plot = Plot(5.5, 3)
-    axes, colours = plot.subplots(), dict(zip(table.line.unique(), cycle([BLUE, ORANGE, GREEN, PURPLE])))
+    axes = plot.subplots()
+    colours = dict(zip(table.line.unique(), cycle([BLUE, ORANGE, GREEN, PURPLE])))
     sns.lineplot(table, x=x, y=y, hue="line", style="line", palette=colours, markers=True, errorbar=None, ax=axes)
     axes.legend(title=None)
     return plot
@@ -76,7 +78,8 @@ def plot_alternatives(table: pd.DataFrame) -> Plot:
     plot = Plot(min(10, 1 + 0.82 * table.position.nunique()), 3.4)
     axes = plot.subplots()
     table = table.sort_values(["position", "probability"], ascending=[True, False])
-    tops, ranks = table.groupby("position").probability.cumsum(), table.groupby("position").cumcount()
+    tops = table.groupby("position").probability.cumsum()
+    ranks = table.groupby("position").cumcount()
     for position, token, height, top, rank in zip(
         table.position, table.token, table.probability, tops, ranks, strict=True
     ):
@@ -120,7 +123,8 @@ def plot_padding(table: pd.DataFrame) -> Plot:
 def plot_sample_gradients(table: pd.DataFrame) -> Plot:
     "Each sample's `push` against its `reward`, marked by whether it has `hidden` tokens."
     plot = Plot(5.5, 3.2)
-    axes, kinds = plot.subplots(), {"nothing hidden": BLUE, "partly hidden": ORANGE}
+    axes = plot.subplots()
+    kinds = {"nothing hidden": BLUE, "partly hidden": ORANGE}
     kind = (table.hidden > 0).map(dict(enumerate(kinds)).get).rename("sample")
     axes.axhline(0, color=GREY, linewidth=0.6)
     sns.scatterplot(table, x="reward", y="push", hue=kind, style=kind, palette=kinds, s=40, linewidth=0.3, ax=axes)

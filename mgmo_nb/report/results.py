@@ -65,7 +65,8 @@ class Results:
 
     def summary(self, split: str = "test") -> pd.DataFrame:
         "The scores as a reader wants them: means over the seeds, with BLEU's 95 % interval and each seed's BLEU."
-        scores, rows = self.scores, []
+        scores = self.scores
+        rows = []
         scores = scores.sort_values("direction", key=lambda way: way != self.about["direction"], kind="stable")
         for _, seeds in scores[scores.split == split].groupby(["direction", "system", "decoding"], sort=False):
             mean = seeds.mean(numeric_only=True)
@@ -83,10 +84,12 @@ class Results:
 
     def verdicts(self) -> pd.DataFrame:
         "Each system against each baseline on the test set: the mean gain, the largest p, and the verdict."
-        rows, keys = [], ["direction", "system", "baseline", "decoding"]
+        rows = []
+        keys = ["direction", "system", "baseline", "decoding"]
         for key, seeds in self.table("significance").groupby(keys, sort=False):
             sure = (seeds.p < _P).all()
-            better, worse = sure and (seeds.gain > 0).all(), sure and (seeds.gain < 0).all()
+            better = sure and (seeds.gain > 0).all()
+            worse = sure and (seeds.gain < 0).all()
             verdict = "better" if better else "worse" if worse else "not shown"
             rows.append((*key, f"{seeds.gain.mean():+.1f}", f"{seeds.p.max():.3f}", verdict))
         return _without_idle_columns(pd.DataFrame(rows, columns=[*keys, "BLEU gain", "largest p", "verdict"]))

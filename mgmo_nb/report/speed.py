@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_speed', 'plot_latency']
 
-# %% ../../nbs/report/speed.ipynb #de0eaf3a
+# %% ../../nbs/report/speed.ipynb #fb05ddea
 from typing import Any
 
 import pandas as pd
@@ -40,16 +40,21 @@ def plot_speed(table: pd.DataFrame) -> Plot:
 @themed()
 def plot_latency(table: pd.DataFrame) -> Plot:
     "`bleu` against `ms`, with a line through the `way`s of each `run`'s `system`. The best of each way is named."
-    plot, colours, runs = Plot(8, 4.6), system_colours(table.system), list(table.run.unique())
-    axes, in_engine = plot.subplots(), table.way.str.startswith("CTranslate2")
+    plot = Plot(8, 4.6)
+    colours = system_colours(table.system)
+    runs = list(table.run.unique())
+    axes = plot.subplots()
+    in_engine = table.way.str.startswith("CTranslate2")
     for (run, system, engine), rows in table.groupby(["run", "system", in_engine], sort=False):
-        colour, marker = colours[str(system)], "osD^v"[runs.index(run) % 5]
+        colour = colours[str(system)]
+        marker = "osD^v"[runs.index(run) % 5]
         label = None if engine else f"{system} ({run})" if len(runs) > 1 else system
         look: dict[str, Any] = {"markerfacecolor": "white", "linestyle": ":"} if engine else {}
         axes.plot(rows.ms, rows.bleu, marker=marker, color=colour, linewidth=1, markersize=5, label=label, **look)
     for row in table.sort_values("bleu").drop_duplicates("way", keep="last").to_dict("records"):
         alone = ((table.run == row["run"]) & (table.system == row["system"])).sum() == 1
-        way, (shift, side) = row["way"].replace(", ", ",\n"), ((6, -3), "left") if alone else ((4, 5), "right")
+        way = row["way"].replace(", ", ",\n")
+        (shift, side) = ((6, -3), "left") if alone else ((4, 5), "right")
         axes.annotate(way, (row["ms"], row["bleu"]), shift, textcoords="offset points", ha=side, size=8)
     axes.set(xscale="log", xlabel="milliseconds for one sentence", ylabel="test BLEU")
     axes.margins(0.2, 0.1)

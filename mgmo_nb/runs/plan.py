@@ -143,7 +143,9 @@ class Plan(BaseModels):
     @cached_property
     def _models(self) -> list[TrainedModel]:
         "Found once, since an objective may change the globals by which its stage is known."
-        known = {**SYSTEMS, **{name: partial(fine_tuned, make) for name, make in self.objectives.items()}}
+        known = dict(SYSTEMS)
+        for name, make in self.objectives.items():
+            known[name] = partial(fine_tuned, make)
         for system in (*self.recipe.run.systems, *self.recipe.run.one_seed):
             if system not in known:
                 raise MgmoError(f"[run]: {system} is not a system. {suggest(system, known)}")

@@ -71,7 +71,8 @@ class Request:
         if objectives and jobs > 1:
             raise MgmoError("Other processes cannot see objectives of your own. Leave out jobs.")
         workspace = find_workspace()
-        recipe, data_dir = recipe or workspace.recipe, data_dir or workspace.data_dir
+        recipe = recipe or workspace.recipe
+        data_dir = data_dir or workspace.data_dir
         folder = Path(run_dir or workspace.runs_dir / Path(recipe).stem).expanduser()
         data = Path(data_dir).expanduser() if data_dir else None
         changes = spooled(recipe, parse_changes(changes), folder)

@@ -35,7 +35,8 @@ def _write(entries: Iterable[Any], key: str, fields: Sequence[str], languages: S
         raise MgmoError(f"data.{key} is a mapping. Give its entries one by one, as zip(sources, targets) does.")
     if isinstance(entries, pd.DataFrame):
         entries = entries.to_dict("records")
-    digest, count = hashlib.sha256(), 0
+    digest = hashlib.sha256()
+    count = 0
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         paths = [Path(scratch, f"text.{language}") for language in languages]

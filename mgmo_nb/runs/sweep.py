@@ -91,7 +91,8 @@ def _tables(point: _Point, cache: StageCache) -> tuple[pd.DataFrame, pd.DataFram
             _hash((cache.path(stage) / model.direction / "model.safetensors").read_bytes())
             for stage in (model.stage, _base(model))
         )
-        evaluation, record = point.plan.evaluation(model, "valid"), cache.record(model.stage)
+        evaluation = point.plan.evaluation(model, "valid")
+        record = cache.record(model.stage)
         name = _hash(own + evaluation.key)
         facts.append(
             {"system": model.system, "direction": model.direction, "seed": model.seed, "point": name}

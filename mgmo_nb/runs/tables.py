@@ -41,8 +41,10 @@ class Tables:
     def _literature(self, model: TrainedModel, split: str, decoding: str) -> dict[str, float | str]:
         if not (variant := self.plan.recipe.run.literature_bleu):
             return {}
-        corpus, side = self.plan.corpus, int(model.direction == self.plan.direction)
-        references, language = [pair[side] for pair in getattr(corpus, split)], (corpus.source, corpus.target)[side]
+        corpus = self.plan.corpus
+        side = int(model.direction == self.plan.direction)
+        references = [pair[side] for pair in getattr(corpus, split)]
+        language = (corpus.source, corpus.target)[side]
         return literature_bleu(self.hypotheses(model, split)[decoding], references, variant, language)
 
     def scores(self, splits: Sequence[str] = ("valid", "test")) -> pd.DataFrame:
@@ -85,7 +87,8 @@ class Tables:
 
     def significance(self) -> pd.DataFrame:
         "Each system against each earlier one that decodes alike, on the test set, seed against seed."
-        models, rows = self.plan.models(), []
+        models = self.plan.models()
+        rows = []
         sources, targets = zip(*self.plan.corpus.test, strict=True)
         outputs = {model.name: self.hypotheses(model, "test") for model in models}
         seeds = {model.system: {other.seed for other in models if other.system == model.system} for model in models}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train_prior', 'bt_updates', 'BackTranslationStart', 'train_both_ways']
 
-# %% ../../nbs/systems/back_translation.ipynb #3c3cb741
+# %% ../../nbs/systems/back_translation.ipynb #ba145c98
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -41,7 +41,9 @@ def train_prior(
 ) -> dict[str, Any]:
     "Train a language model, and report its perplexity."
     prepared = PreparedData(data)
-    alone, pairs, side = prepared.monolingual(language), TokenStore(data), int(language == prepared.target)
+    alone = prepared.monolingual(language)
+    pairs = TokenStore(data)
+    side = int(language == prepared.target)
     lengths = np.concatenate([alone.lengths[:, 0], pairs.lengths[:, side]])
 
     def updates_after(done: int) -> Iterator[list[Batch]]:
@@ -96,7 +98,8 @@ class BackTranslationStart:
     def load(cls, data: Path, base: Path | ModelSettings, *priors: Path) -> Self:
         "From the folders of those stages. A size as `base` makes new translators."
         prepared = PreparedData(data)
-        tokenizer, languages = prepared.tokenizer, (prepared.source, prepared.target)
+        tokenizer = prepared.tokenizer
+        languages = (prepared.source, prepared.target)
         translators = [
             Translator.load(base / about.direction, "cpu")
             if isinstance(base, Path)

@@ -62,7 +62,8 @@ def evaluate(
     prepared = PreparedData(data)
     translator = Translator.load(model / direction, job.device)
     about = translator.about
-    sources, references = prepared.held_out(split, about.source), prepared.held_out(split, about.target)
+    sources = prepared.held_out(split, about.source)
+    references = prepared.held_out(split, about.target)
     scorer = Scorer(references)
     source_ids = translator.encode(sources)
     reference_ids = [translator.tokenizer.encode(reference) for reference in references]

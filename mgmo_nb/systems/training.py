@@ -130,7 +130,8 @@ def fit_to_pairs(
     conditions: Conditions,
 ) -> dict[str, Any]:
     "Train `objective`, which holds the translator's model, and save that model."
-    store, parts = TokenStore(pairs), job.team.parts(training.accumulate)
+    store = TokenStore(pairs)
+    parts = job.team.parts(training.accumulate)
 
     def updates_after(done: int) -> Iterator[list[Batch]]:
         for update, batch in enumerate(batches(store, training.tokens, conditions.seed, done), done):

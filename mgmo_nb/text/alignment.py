@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Pair', 'PairReader', 'align', 'read_pairs', 'find_misalignment']
 
-# %% ../../nbs/text/alignment.ipynb #7e331ac0
+# %% ../../nbs/text/alignment.ipynb #3031e705
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, repeat, zip_longest
 from pathlib import Path
@@ -22,7 +22,9 @@ PairReader = Callable[[], Iterable[Pair]]  # reads them anew
 # %% ../../nbs/text/alignment.ipynb #2341b016
 def align(sources: Iterable[str], targets: Iterable[str], names: Sequence[object]) -> Iterator[Pair]:
     "Line with line, up to the last that has any text. `names` are the two sides', for a refusal."
-    counts, ends, done = [0, 0], [0, 0], 0  # ends: the last line with text
+    counts = [0, 0]
+    ends = [0, 0]  # the last line with text
+    done = 0
     for number, (source, target) in enumerate(zip_longest(sources, targets), 1):
         for side, line in enumerate((source, target)):
             counts[side] += line is not None
@@ -44,7 +46,8 @@ def read_pairs(source: Path, target: Path, encoding: str = "utf-8") -> Iterator[
 # %% ../../nbs/text/alignment.ipynb #e603e5a8
 def find_misalignment(pairs: Iterable[Pair], window: int = 100) -> tuple[int, int] | None:
     "The first pair of the first window in which the targets seem to be out of step, and by how many lines."
-    lengths, start = ((len(source), len(target)) for source, target in pairs), 1
+    lengths = ((len(source), len(target)) for source, target in pairs)
+    start = 1
     while len(block := list(islice(lengths, window))) >= window // 2:
         x, y = np.log1p(block).T - np.log1p(block).mean(0)[:, None]
         fit = {lag: x @ np.roll(y, -lag) / (np.linalg.norm(x) * np.linalg.norm(y) + 1e-6) for lag in range(-5, 6)}

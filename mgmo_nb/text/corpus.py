@@ -209,7 +209,8 @@ def _corpus(
         for source, target in read():
             digest.update(f"{split}\n{source}\n{target}\n".encode())
             sizes[split] += 1
-    valid, test = list(readers["valid"]()), list(readers["test"]())
+    valid = list(readers["valid"]())
+    test = list(readers["test"]())
     synthetic = data.corpus == "toy" and not (data.train or data.valid or data.test)
     train = readers["train"]
     return Corpus(data.source, data.target, train, valid, test, sizes["train"], digest.hexdigest(), synthetic, alone)
@@ -236,7 +237,8 @@ def open_corpus(data: DataSettings, data_dir: Path | None = None) -> Corpus:
         elif data.captions:
             alone[language] = _captions(language, train, data_dir)
 
-    trains, held_out = [train], dict[str, PairReader]()  # the second of `trains` has the distilled targets
+    trains = [train]  # a second one has the distilled targets
+    held_out: dict[str, PairReader] = {}
     if name := data.distilled:
         trains.append(_checked(partial(_retargeted, train, _own_sentences(name, data.target, data), name), name))
     for split in ("test", "valid"):
@@ -246,7 +248,8 @@ def open_corpus(data: DataSettings, data_dir: Path | None = None) -> Corpus:
                 check_scorable(side, name)
         elif data.train:
             taken = _split_off(trains[0], data.held_out)
-            trains, held_out[split] = [partial(_without, read, set(taken)) for read in trains], [*taken.values()].copy
+            trains = [partial(_without, read, set(taken)) for read in trains]
+            held_out[split] = [*taken.values()].copy
         else:
             held_out[split] = _built_in(data, split, data_dir)
     corpus, *distilled = (_corpus(data, {"train": read, **held_out}, alone) for read in trains)

@@ -30,7 +30,8 @@ def _decode(stream: BufferedIOBase, name: str, encoding: str) -> Iterator[str]:
         "".encode(encoding)  # `codecs` also knows base64 and others that are not text encodings
     except LookupError:
         raise MgmoError(f"{encoding!r} is not an encoding. Try utf-8, cp1252 or latin-1.") from None
-    chunks, line = iter(lambda: stream.read1(1 << 16), b""), 1
+    chunks = iter(lambda: stream.read1(1 << 16), b"")
+    line = 1
     try:
         for text in webencodings.iter_decode(chunks, webencodings.Encoding(codec.name, codec), errors="strict")[0]:
             line += text.count("\n")
@@ -45,7 +46,8 @@ def _decode(stream: BufferedIOBase, name: str, encoding: str) -> Iterator[str]:
 
 def stream_blocks(stream: BufferedIOBase, name: str, encoding: str = "utf-8") -> Iterator[list[str]]:
     "The lines of a byte stream, without their ends, in lists as they arrive. A byte-order mark wins over `encoding`."
-    rest, count = "", 0
+    rest = ""
+    count = 0
     for text in chain(_decode(stream, name, encoding), [None]):
         *lines, rest = (rest + (text or "")).split("\n")
         for number, line in enumerate([*lines, rest], count + 1):

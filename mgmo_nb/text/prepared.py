@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['prepare_data', 'PreparedData']
 
-# %% ../../nbs/text/prepared.ipynb #36aa502d
+# %% ../../nbs/text/prepared.ipynb #4bd9e5a5
 from itertools import chain, islice
 from pathlib import Path
 
@@ -58,9 +58,13 @@ class PreparedData:
 
     def __init__(self, folder: Path) -> None:
         about = read_json(folder / "data.json")
-        self.folder, self.tokenizer = folder, Tokenizer.load(folder)
-        self.source, self.target, self.synthetic = about["source"], about["target"], about["synthetic"]
-        self.direction, self.max_tokens = f"{self.source}-{self.target}", about["max_tokens"]
+        self.folder = folder
+        self.tokenizer = Tokenizer.load(folder)
+        self.source = about["source"]
+        self.target = about["target"]
+        self.synthetic = about["synthetic"]
+        self.direction = f"{self.source}-{self.target}"
+        self.max_tokens = about["max_tokens"]
         self.notes: list[str] = about["notes"]
 
     def held_out(self, split: str, language: str) -> list[str]:

@@ -40,7 +40,8 @@ class TokenStore:
         return len(self.lengths)
 
     def __getitem__(self, index: int) -> list[np.ndarray]:
-        sides, index = self.lengths.shape[1], range(len(self))[index]
+        sides = self.lengths.shape[1]
+        index = range(len(self))[index]
         first, *_, last = edges = self._edges[sides * index : sides * (index + 1) + 1].tolist()
         self._ids.seek(4 * first)
         ids = np.frombuffer(self._ids.read(4 * (last - first)), dtype="<i4")

@@ -41,7 +41,8 @@ class Tokenizer:
     "Text to ids and back: `decode(encode(text)) == normalize(text)` for any text."
 
     def __init__(self, model: bytes) -> None:
-        self.model, self._known = model, dict[str, list[int]]()
+        self.model = model
+        self._known = dict[str, list[int]]()
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
         self._space_bytes = [self._processor.piece_to_id(f"<0x{byte:02X}>") for byte in _SPACE.encode()]
 

@@ -32,7 +32,8 @@ def _rows(path: Path, encoding: str, quoted: bool) -> Iterator[tuple[int, list[s
 
 
 def _places(cells: Sequence[str], names: Sequence[str]) -> list[int]:
-    header, names = [cell.strip().casefold() for cell in cells], [name.casefold() for name in names]
+    header = [cell.strip().casefold() for cell in cells]
+    names = [name.casefold() for name in names]
     return [header.index(name) for name in names] if all(header.count(name) == 1 for name in names) else []
 
 
@@ -88,7 +89,9 @@ def _choose(
     if header:
         return header, len(first), True
     if doubt := _doubt(path, first, languages):
-        other = ", or choose with data.columns=SOURCE,TARGET, by header or by number from 1" * (len(languages) == 2)
+        other = (
+            ", or choose with data.columns=SOURCE,TARGET, by header or by number from 1" if len(languages) == 2 else ""
+        )
         raise MgmoError(f"{path}: {doubt}. Give it a header row that names {' and '.join(languages)}{other}.")
     if len(languages) == 2:
         warn(

@@ -53,7 +53,11 @@ class Checkpoints:
     def __init__(
         self, folder: Path, module: nn.Module, optimizer: torch.optim.Optimizer, keep: int, writes: bool = True
     ) -> None:
-        self.folder, self.module, self.optimizer, self.keep, self.writes = folder, module, optimizer, keep, writes
+        self.folder = folder
+        self.module = module
+        self.optimizer = optimizer
+        self.keep = keep
+        self.writes = writes
         self._earlier: list[Path] = []  # the files of the state before the next
 
     def _files(self, progress: Progress) -> list[Path]:

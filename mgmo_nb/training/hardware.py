@@ -70,7 +70,8 @@ def tune_memory() -> None:
     for cache_size in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache_size, "128")
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold = -1
+        mmap_threshold = -3
         for option in (trim_threshold, mmap_threshold):
             ctypes.CDLL(None).mallopt(option, 1 << 29)
 
@@ -86,7 +87,8 @@ def peak_memory_gb() -> float:
 
 def describe(device: torch.device) -> str:
     "The hardware and how it is used, in one line."
-    name, cpuinfo = platform.processor() or platform.machine(), Path("/proc/cpuinfo")
+    name = platform.processor() or platform.machine()
+    cpuinfo = Path("/proc/cpuinfo")
     if device.type == "cuda":
         name = torch.cuda.get_device_name(device)
     elif device.type == "mps":

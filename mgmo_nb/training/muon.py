@@ -29,7 +29,8 @@ class Muon(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        groups, self.param_groups = self.param_groups, [group for group in self.param_groups if "muon" not in group]
+        groups = self.param_groups
+        self.param_groups = [group for group in self.param_groups if "muon" not in group]
         super().step()
         self.param_groups = groups
         for group in (group for group in groups if "muon" in group):

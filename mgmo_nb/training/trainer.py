@@ -226,7 +226,8 @@ def train(
 
 def _keep_best(checkpoints: Checkpoints, progress: Progress, validate: Callable[[], float]) -> None:
     "End with the mean of the best checkpoints, unless the very best validates better alone."
-    best_score, updates = progress.best[0][0], [update for _, update in progress.best]
+    best_score = progress.best[0][0]
+    updates = [update for _, update in progress.best]
     checkpoints.load_mean(updates)
     if len(updates) > 1 and (score := validate()) >= best_score:
         progress.kept = f"the mean of updates {', '.join(map(str, sorted(updates)))} (validation {score:.2f})"
