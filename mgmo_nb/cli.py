@@ -5,26 +5,26 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../nbs/cli.ipynb #c550f908
+# %% ../nbs/cli.ipynb #7bed3127
 import json
 import os
 import signal
 import sys
 import warnings
-from io import BufferedIOBase
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 import mgmo_nb
 from .core.files import write_output, write_table
 from .core.messages import MgmoError, MgmoWarning, say, show_warning
 from .core.plugins import load_plugin
 from .inference.pretrained import format_card, format_models
-from .text.lines import read_blocks, stream_blocks
+from .text.formats import sentence_blocks
 
 # %% ../nbs/cli.ipynb #08ec7982
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -42,7 +42,7 @@ _Scale = Annotated[
 ]
 _Device = Annotated[str | None, Option(help="auto, cpu, cuda or mps.")]
 _Jobs = Annotated[int, Option(help="Stages to run side by side, sharing the cores.")]
-_Encoding = Annotated[str, Option(help="Of input that has no byte-order mark.")]
+_Encoding = Annotated[str, Option(help="Of input that has no byte-order mark; or of each file, as *.de:latin-1.")]
 _Plugins = Annotated[
     list[Path] | None,
     Option("--plugin", metavar="FILE", help="A Python file that adds rewards, objectives or models; repeatable."),
@@ -202,14 +202,30 @@ def _bench(
         write_table(record, table)
 
 # %% ../nbs/cli.ipynb #a54b7220
+class _EachOptionOnce(TyperCommand):
+    "A command that refuses an option given twice, where the second would replace the first in silence."
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            if given.count(option) > 1 and not option.multiple:
+                raise MgmoError(f"{option.opts[0]} is given twice. Give it once.")
+        return super().parse_args(ctx, args)
+
+
+_Column = Annotated[str, Option(help="Of an input that is a table: the column of its sentences, by name or number.")]
+
+
 def _same_file(path: Path | int, other: Path | int) -> bool:
     return os.path.exists(path) and os.path.exists(other) and os.path.samefile(path, other)
 
 
-@app.command("translate")
+@app.command("translate", cls=_EachOptionOnce)
 def _translate(
     model_dir: Annotated[Path, Argument(help="A model folder, or a name that `mgmo models` lists.")],
-    input: Annotated[Path, Option("--input", "-i", help="One sentence a line; - is standard input.")] = Path("-"),
+    input: Annotated[
+        Path, Option("--input", "-i", help="One sentence a line, or a table; - is standard input.")
+    ] = Path("-"),
     output: Annotated[Path, Option("--output", "-o", help="Written as UTF-8; - is standard output.")] = Path("-"),
     beam: Annotated[int, Option(help="The teacher's beam.")] = 5,
     length_candidates: Annotated[int, Option(help="Lengths that a CMLM tries.")] = 5,
@@ -224,6 +240,7 @@ def _translate(
         Option(help="Scale a non-autoregressive output's length.  [default: the model's own]", show_default=False),
     ] = 0.0,
     plugins: _Plugins = None,
+    column: _Column = "",
 ) -> None:
     "Translate text, one output line for each input line."
     from mgmo_nb.inference.translator import Translator
@@ -241,10 +258,7 @@ def _translate(
     warnings.simplefilter("always", MgmoWarning)  # or Python would remember each one, to show it only once
     if sys.platform != "win32":
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end in silence when the reader does, as `head` expects
-    if input == Path("-"):
-        sources = stream_blocks(cast(BufferedIOBase, sys.stdin.buffer), "standard input", encoding)
-    else:
-        sources = read_blocks(input, encoding)
+    sources = sentence_blocks(input, translator.about.source, column, encoding)
     blocks = translator.stream_blocks(sources, decoding, collapse)
     if output != Path("-"):
         return write_output(output, chain.from_iterable(blocks))
@@ -260,12 +274,13 @@ def _models(name: Annotated[str | None, Argument(help="Show this model's card.")
     print(format_card(name) if name else format_models())
 
 
-_Reference = Annotated[Path, Option(help="The references, line by line.")]
+_Reference = Annotated[list[Path], Option(help="The references, line by line; repeatable. - is standard input.")]
+_Language = Annotated[str, Option("--language", "-l", help="Of the references, such as zh: it decides what a word is.")]
 _Lowercase = Annotated[bool, Option("--lowercase", help="Ignore case.")]
 _Fold = Annotated[bool, Option("--fold-romanian", help="Remove Romanian diacritics on both sides.")]
 
 
-@app.command("score")
+@app.command("score", cls=_EachOptionOnce)
 def _score(
     hypotheses: Annotated[list[Path], Argument(metavar="HYP...", help="Translations; the first is the baseline.")],
     ref: _Reference,
@@ -273,15 +288,24 @@ def _score(
     fold_romanian: _Fold = False,
     as_json: Annotated[bool, Option("--json", help="Print a list with an object for each HYP.")] = False,
     encoding: _Encoding = "utf-8",
+    language: _Language = "",
+    column: _Column = "",
+    sentences: Annotated[
+        bool, Option("--sentences", "--sentence-level", help="Give each sentence's BLEU and chrF.")
+    ] = False,
 ) -> None:
     "BLEU, chrF and TER with 95 % intervals, and a paired bootstrap test of each HYP against the first."
-    from mgmo_nb.metrics.files import format_scores, score_files
+    from mgmo_nb.metrics.files import format_scores, format_sentence_scores, score_files
 
-    rows = score_files(hypotheses, ref, lowercase, fold_romanian, encoding)
-    print(json.dumps(rows, indent=2) if as_json else format_scores(rows))
+    options: dict[str, Any] = {"language": language, "more_references": ref[1:], "column": column}
+    rows = score_files(hypotheses, ref[0], lowercase, fold_romanian, encoding, **options, by_sentence=sentences)
+    if as_json:
+        print(json.dumps(rows, indent=2))
+    else:
+        print(format_sentence_scores(rows) if sentences else format_scores(rows))
 
 
-@app.command("analyse")
+@app.command("analyse", cls=_EachOptionOnce)
 def _analyse(
     hypotheses: Annotated[list[Path], Argument(metavar="HYP...", help="Translations by any systems.")],
     ref: _Reference,
@@ -291,6 +315,8 @@ def _analyse(
     out: Annotated[Path | None, Option(help="Also write the tables and the figure to this folder.")] = None,
     overwrite: _Overwrite = False,
     encoding: _Encoding = "utf-8",
+    language: _Language = "",
+    column: _Column = "",
 ) -> None:
     "The percentage of repeated words, and BLEU by sentence length."
     from mgmo_nb.analysis import bleu_by_length
@@ -298,7 +324,8 @@ def _analyse(
 
     for name in SAVED:
         _check_free(out and out / name, overwrite)
-    sentences = sentences_of(hypotheses, ref, lowercase, fold_romanian, encoding)
+    options: dict[str, Any] = {"language": language, "more_references": ref[1:], "column": column}
+    sentences = sentences_of(hypotheses, ref[0], lowercase, fold_romanian, encoding, **options)
     totals = overview(sentences)
     buckets = bleu_by_length(sentences, width)
     print(totals.to_string(index=False, float_format="{:.2f}".format), "\nBLEU by words in the reference", sep="\n")

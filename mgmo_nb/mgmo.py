@@ -226,11 +226,11 @@ def compute_rewards(
 class MgMO(Objective):
     "The fine-tuning loss, by the fast path."
 
-    def __init__(self, model: CMLM, tokenizer: Tokenizer, settings: MgmoSettings) -> None:
+    def __init__(self, model: CMLM, tokenizer: Tokenizer, settings: MgmoSettings, language: str = "") -> None:
         super().__init__()
         self.model = model
         self.settings = settings
-        self.reward = make_reward(settings.reward, tokenizer, settings.max_n)
+        self.reward = make_reward(settings.reward, tokenizer, settings.max_n, language)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         settings = self.settings

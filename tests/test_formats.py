@@ -1,11 +1,16 @@
 """One corpus, saved as users save it. Each way gives the same pairs, or a refusal that names the cause."""
 
+import bz2
 import gzip
+import io
 import json
+import lzma
 import os
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 import pandas as pd
+import pyarrow
 import pytest
 from conftest import write_corpus
 
@@ -53,7 +58,50 @@ def aligned(change):
     return {"c.en": change(ENGLISH), "c.de": change(GERMAN)}
 
 
+def workbook(**sheets):
+    with pd.ExcelWriter(file := io.BytesIO(), engine="openpyxl") as book:
+        for name, table in sheets.items():
+            table.to_excel(book, sheet_name=name, index=False)
+            for cell in (cell for row in book.sheets[name] for cell in row if cell.data_type == "f"):
+                cell.data_type = "s"  # typed as text
+    return file.getvalue()
+
+
+def tmx(english="en-US"):
+    units = "".join(
+        f'<tu><tuv xml:lang="fr"><seg>Non.</seg></tuv><tuv xml:lang="DE-de"><seg><hi>{escape(de)}</hi></seg></tuv>'
+        f'<tuv xml:lang="{english}"><seg>{escape(en[:2])}<ph x="1">&lt;br/&gt;</ph>{escape(en[2:])}</seg></tuv></tu>\n'
+        for en, de in PAIRS
+    )
+    return f'<?xml version="1.0"?><!DOCTYPE tmx SYSTEM "tmx14.dtd"><tmx><header/><body>{units}</body></tmx>'
+
+
+LATIN_AND_UTF8 = {"c.en": ENGLISH.encode("latin-1"), "c.de": GERMAN}
 SAVED = {
+    "bz2 and xz": ({"c.en.bz2": bz2.compress(ENGLISH.encode()), "c.de.xz": lzma.compress(GERMAN.encode())}, "c", {}),
+    "zstd and capitals": (
+        {"c.EN.GZ": gzip.compress(ENGLISH.encode()), "c.de.zst": pyarrow.compress(GERMAN.encode(), "zstd", True)},
+        "c",
+        {},
+    ),
+    "txt endings": ({"c.en.txt": ENGLISH, "c.DE.txt": GERMAN}, "c", {}),
+    "unrelated names": ({"mine.txt": ENGLISH, "a, b": GERMAN}, "mine.txt,a, b", {}),
+    "an encoding each": (LATIN_AND_UTF8, "c", {"encoding": "*.en:latin-1"}),
+    "names in English": ({"c.tsv": "English\tGerman\n" + TSV}, "c.tsv", {}),
+    "names, by number": ({"c.tsv": "English\tDeutsch\n" + TSV}, "c.tsv", {"columns": "1,2"}),
+    "names in German": ({"c.tsv": "Englisch (USA)\tDeutsch\n" + TSV}, "c.tsv", {}),
+    "regional codes": ({"c.tsv": "en_GB\tdeu_Latn\n" + TSV}, "c.tsv", {}),
+    "roles": ({"c.en-de.tsv": "source\ttarget\n" + TSV}, "c.en-de.tsv", {}),
+    "excel's unicode text": ({"c.txt": TABLE.to_csv(sep="\t", index=False).encode("utf-16")}, "c.txt", {}),
+    "csv": ({"c.csv": TABLE.to_csv()}, "c.csv", {}),
+    "csv with semicolons": ({"c.CSV": TABLE.to_csv(sep=";", lineterminator="\r\n").encode("utf-8-sig")}, "c.CSV", {}),
+    "csv that says so": ({"c.csv": "sep=|\n" + TABLE.to_csv(sep="|")}, "c.csv", {}),
+    "csv without a header": ({"c.csv": TABLE.to_csv(sep=";", header=False)}, "c.csv", {"columns": "3,2"}),
+    "workbook": ({"c.xlsx": workbook(pairs=TABLE, empty=pd.DataFrame())}, "c.xlsx", {}),
+    "one of two sheets": ({"c.xlsx": workbook(old=TABLE[:1], new=TABLE)}, "c.xlsx", {"sheet": "new"}),
+    "tmx": ({"c.tmx": tmx().encode("utf-16")}, "c.tmx", {}),
+    "tmx, packed": ({"c.tmx.gz": gzip.compress(tmx().encode())}, "c.tmx.gz", {}),
+    "regional fields": ({"c.jsonl": JSON_LINES.replace('"en"', '"en-US"')}, "c.jsonl", {}),
     "no last newline": (aligned(str), "c", {}),
     "crlf and a mark": (aligned(lambda text: f"{text}\n".replace("\n", "\r\n").encode("utf-8-sig")), "c", {}),
     "utf-16": (aligned(lambda text: text.encode("utf-16")), "c", {"encoding": "latin-1"}),
@@ -93,11 +141,20 @@ REFUSED = {
     "a folder": ({}, ".", "a folder. Expected"),
     "cut gzip": ({"c.en": ENGLISH, "c.de.gz": gzip.compress(GERMAN.encode())[:-9]}, "c", "Cannot read"),
     "one huge line": ({"c.en": "a " * 500_001, "c.de": "b"}, "c", "line 1: over 1,000,000 characters"),
-    "csv": ({"c.csv": TABLE.to_csv()}, "c.csv", "csv files are not read"),
+    "a document": ({"c.docx": b"PK"}, "c.docx", "docx files are not read"),
+    "csv, two ways": ({"c.csv": "One, two.;Eins zwei.\n"}, "c.csv", "both ',' and ';'"),
+    "csv, a comma too many": ({"c.csv": "en,de\nYes.,Ja.\nNo, no.,Nein.\n"}, "c.csv", "line 3: 3 cell"),
+    "two sheets": ({"c.xlsx": workbook(old=TABLE, new=TABLE)}, "c.xlsx", "'old', 'new'.*data.sheet"),
+    "cut tmx": ({"c.tmx": tmx()[:-30]}, "c.tmx", "as TMX.*line 5"),
+    "tmx of others": ({"c.tmx": tmx("it")}, "c.tmx", "has the languages.*'it'"),
+    "cut xz": ({"c.en": ENGLISH, "c.de.xz": lzma.compress(GERMAN.encode())[:-30]}, "c", "Cannot read"),
+    "roles, named backwards": ({"c.de-en.tsv": "source\ttarget\n" + TSV}, "c.de-en.tsv", "columns=target,source"),
+    "in words, backwards": ({"German_to_English.csv": "src,tgt\nJa.,Yes.\n"}, "German_to_English.csv", "de as the"),
+    "two files, backwards": ({"a.de": GERMAN, "b.en": ENGLISH}, "a.de,b.en", "the de file stands first"),
     "csv called tsv": ({"c.tsv": TABLE.to_csv()}, "c.tsv", "no tab"),
-    "workbook": ({"c.xlsx": b"PK\3\4\0\0"}, "c.xlsx", "xlsx files are not read"),
+    "workbook": ({"c.xlsx": b"PK\3\4\0\0"}, "c.xlsx", "as a workbook"),
     "third column": ({"c.tsv": TSV.replace("\n", "\t0.9\n")}, "c.tsv", "3 columns.*data.columns"),
-    "other header": ({"c.tsv": "German\tEnglish\n" + TSV}, "c.tsv", "may be a header"),
+    "other header": ({"c.tsv": "Quelle\tZiel\n" + TSV}, "c.tsv", "may be a header"),
     "a title above": ({"c.tsv": "My corpus\t\nde\ten\n" + TSV}, "c.tsv", "line 2: a header below"),
     "joined unlike": ({"c.tsv": f"en\tde\n{TSV}de\ten\nJa.\tYes.\n"}, "c.tsv", "line 7: a header below"),
     "named backwards": ({"de-en.tsv": TSV}, "de-en.tsv", "has de first"),
@@ -130,7 +187,9 @@ def test_what_a_table_leaves_open_is_said():
     with pytest.warns(MgmoWarning, match="column 1 is taken as en: 'The size"):
         assert list(opened({"c.tsv": TSV}, "c.tsv").train()) == PAIRS
     with pytest.warns(MgmoWarning, match="line 3: quotes are read as text"):
-        opened({"c.tsv": TABLE.to_csv(sep="\t")}, "c.tsv")
+        opened({"c.tsv": 'en\tde\nA 5" nail.\tEin Nagel.\n"Say ""no"""\tNein.\n'}, "c.tsv")
+    with pytest.warns(MgmoWarning, match="'Quelle', 'Ziel'.* is taken as text"):
+        opened({"c.tsv": "Quelle\tZiel\n" + TSV}, "c.tsv", columns="1,2")
     with pytest.raises(MgmoError, match="data.columns=2,1 does not fit"):
         opened({"c.tsv": "en\tde\n" + TSV}, "c.tsv", columns="2,1")
 
@@ -153,8 +212,11 @@ def test_a_break_within_an_entry_shifts_nothing():
         ("m.tsv", "id\tde\n" + "".join(f"1\t{de}\n" for _, de in PAIRS)),
         ("m.jsonl", "\n".join(json.dumps({"text": de}) for _, de in PAIRS)),
         ("m.parquet", NESTED.to_parquet()),
+        ("m.csv", TABLE.to_csv()),
+        ("m.xlsx", workbook(only=TABLE)),
+        ("m.tmx", tmx()),
     ],
-    ids=["text", "tsv", "json lines", "parquet"],
+    ids=["text", "tsv", "json lines", "parquet", "csv", "workbook", "tmx"],
 )
 def test_monolingual_text_comes_in_every_format(name, content):
     assert list(opened({name: content}, "held", mono_target=name).monolingual["de"]()) == GERMAN.split("\n")
@@ -197,3 +259,38 @@ def test_lines_that_slip_and_come_back_get_a_warning(pairs):
 def test_real_corpora_get_that_warning_only_when_they_have_slipped(data_dir, name):
     english, german = zip(*opened({}, data_dir / name).train(), strict=True)
     assert find_misalignment(zip(english, german[:5000] + german[5002:], strict=False)) == (5001, -2)
+
+
+def test_numbers_and_line_breaks_in_a_workbook_stay_as_typed():
+    table = pd.DataFrame({"en": [2024, 1.5, True, "Two\nlines"], "de": list("abcd")})
+    read = opened({"c.xlsx": workbook(only=table)}, "c.xlsx").train
+    assert [en for en, _ in read()] == ["2024", "1.5", "TRUE", "Two lines"]
+
+
+def test_utf8_is_not_read_under_another_files_encoding():
+    with pytest.raises(MgmoError, match=r"c\.de, line 1: this is UTF-8.*NAME:latin-1"):
+        opened(LATIN_AND_UTF8, "c", encoding="latin-1")
+
+
+def test_numbered_monolingual_lines_need_their_column_chosen():
+    numbered = {"m.txt": "".join(f"{n}\t{de}\n" for n, (_, de) in enumerate(PAIRS))}
+    with pytest.raises(MgmoError, match="2 columns.*data.mono_column"):
+        opened(numbered, "held", mono_target="m.txt")
+    assert list(opened({}, "held", mono_target="m.txt", mono_column="2").monolingual["de"]()) == GERMAN.split("\n")
+
+
+@pytest.mark.parametrize("name", ["c.de", "m.de"])
+def test_text_that_is_edited_after_it_was_named_is_not_kept_under_that_name(name):
+    corpus = opened(aligned(str) | {"m.de": GERMAN}, "c", mono_target="m.de")
+    Path(name).write_text(GERMAN.replace("Halt", "Stopp"))
+    with pytest.raises(MgmoError, match="changed while the run was reading it"):
+        prepare_data(Path("data"), corpus, CleaningSettings(), TokenizerSettings(vocab_size=400))
+
+
+def test_a_slip_of_two_hundred_pairs_is_caught_wherever_it_starts(data_dir):
+    english, german = (
+        list(side[:3000]) for side in zip(*opened({}, data_dir / "europarl/europarl").train(), strict=True)
+    )
+    for start in range(0, 2800, 70):
+        slipped = [*german[:start], *german[start + 1 : start + 201], "Zu viel.", *german[start + 201 :]]
+        assert find_misalignment(zip(english, slipped, strict=True))

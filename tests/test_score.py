@@ -8,7 +8,7 @@ import sacrebleu
 from conftest import mgmo
 
 from mgmo_nb import MgmoError
-from mgmo_nb.metrics.files import score_files
+from mgmo_nb.metrics.files import read_outputs, score_files
 from mgmo_nb.metrics.scores import Scorer, corpus_bleu
 
 
@@ -61,3 +61,42 @@ def test_a_few_lines_of_which_some_score_nothing_still_get_intervals(poor):
     references, hypotheses = ["a b c d e", "f g h i j"], ["a b c d e", poor]
     row = Scorer(references).score(hypotheses)
     assert row["chrf"] == sacrebleu.corpus_chrf(hypotheses, [references]).score and row["chrf_ci"] == 50
+
+
+def test_hypotheses_may_come_from_a_pipe(files):
+    ref, hyp, _ = files
+    piped, named = (json.loads(mgmo("score", x, "--ref", ref, "--json", stdin=hyp.read_text()))[0] for x in ("-", hyp))
+    assert piped == named | {"system": "-"}
+    assert "one file only" in mgmo("score", "-", "--ref", "-", ok=False)
+
+
+@pytest.mark.parametrize("twice", [["--language", "de", "-l", "zh"], ["--encoding=utf-8", "--encoding=latin-1"]])
+def test_an_option_given_twice_is_refused(files, twice):
+    assert "is given twice" in mgmo("score", files[1], "--ref", files[0], *twice, ok=False)
+
+
+def test_ter_is_left_out_where_it_would_take_minutes(files):
+    ref, hyp, _ = files
+    for path, step in [(ref, 1), (hyp, 7)]:
+        path.write_text(" ".join(str(n * step % 50) for n in range(1000)))
+    with pytest.warns(UserWarning, match="TER is left out: line 1 has over 200 words"):
+        (row,) = score_files([hyp], ref, False, False, "utf-8")
+    assert row["ter"] is None and row["chrf"] > 0 and "left out" in mgmo("score", hyp, "--ref", ref)
+
+
+def test_shifted_hypotheses_get_a_warning_that_names_the_line(files, pairs):
+    ref, hyp, _ = files
+    lines = [de for _, de in pairs[:30]]
+    ref.write_text("\n".join(lines))
+    hyp.write_text("\n".join([*lines[:11], *lines[12:], "Ende."]))
+    with pytest.warns(UserWarning, match="out of step from line 12, which is like line 13"):
+        read_outputs([hyp], ref, False, "utf-8")
+
+
+def test_a_real_system_gets_that_warning_only_when_it_is_shifted(data_dir, tmp_path, recwarn):
+    hyp, ref = sorted((data_dir / "wmt22-en-de-systems").glob("*.de"))
+    (lines,), _ = read_outputs([hyp], ref, True, "utf-8")
+    assert not recwarn.list
+    (tmp_path / "shifted").write_text("\n".join([*lines[:999], "Neu.", *lines[999:-1]]))
+    with pytest.warns(UserWarning, match="out of step from line 100[01]"):
+        read_outputs([tmp_path / "shifted"], ref, True, "utf-8")

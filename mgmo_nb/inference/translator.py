@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Hypothesis', 'Translator']
 
-# %% ../../nbs/inference/translator.ipynb #0b68b2cb
-from collections.abc import Iterable, Iterator, Sequence
+# %% ../../nbs/inference/translator.ipynb #db9b5c20
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -17,7 +17,7 @@ import torch
 
 from ..core.messages import MgmoError, warn
 from ..data import group_by_length, pad
-from .model_folder import About, load_model, save_model
+from .model_folder import About, check_free_for_model, load_model, save_model
 from ..models.transformer import Decoding, Transformer
 from ..nat_model import collapse_repeats
 from ..text.entries import as_line
@@ -67,8 +67,14 @@ class Translator:
         return cls(model.to(choose_device(device)), tokenizer, about)
 
     def save(self, model_dir: str | Path) -> None:
-        "Write a model folder."
-        save_model(Path(model_dir), self.model, self.tokenizer, self.about)
+        "Write a model folder: a new one, or in place of another model."
+        folder = Path(model_dir).expanduser()
+        check_free_for_model(folder)
+        self.overwrite(folder)
+
+    def overwrite(self, folder: Path) -> None:
+        "Write a model folder's files, whatever stands in their place."
+        save_model(folder, self.model, self.tokenizer, self.about)
 
     def translate(
         self,
@@ -92,6 +98,8 @@ class Translator:
         "Like `translate`, for more sentences than fit in memory."
         if isinstance(sentences, str | bytes):
             raise MgmoError("Expected a list of sentences, not one string. Write translate([sentence]).")
+        if isinstance(sentences, Mapping) or hasattr(sentences, "columns"):
+            raise MgmoError('Expected a list of sentences, not a table. Pass one column, as in translate(table["de"]).')
         return chain.from_iterable(self.stream_blocks([sentences], decoding, collapse))
 
     def stream_blocks(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RewardName', 'Reward', 'REWARDS', 'ngram_counts', 'gleu', 'bleu', 'rouge2', 'make_reward', 'add_reward']
 
-# %% ../../nbs/metrics/rewards.ipynb #b3e39142
+# %% ../../nbs/metrics/rewards.ipynb #15f592f5
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Literal, get_args
@@ -17,6 +17,7 @@ from torch.nn import functional as F
 
 from ..core.messages import MgmoError
 from ..core.plugins import check_name
+from .words import word_spacer
 from ..text.tokenizer import PAD, Tokenizer
 
 # %% ../../nbs/metrics/rewards.ipynb #788475b6
@@ -84,39 +85,44 @@ def _on_text(score: Callable[[str, str], float], tokenizer: Tokenizer, hyp: Tens
     return torch.tensor([1.0 if h == r else score(h, r) for h, r in pairs], device=hyp.device)
 
 
-def _chrf(tokenizer: Tokenizer, max_n: int) -> "Reward":
+def _chrf(tokenizer: Tokenizer, max_n: int, language: str) -> "Reward":
     metric = CHRF()
     return partial(_on_text, lambda h, r: metric.sentence_score(h, [r]).score / 100, tokenizer)
 
 
-def _ter(tokenizer: Tokenizer, max_n: int) -> "Reward":
+def _ter(tokenizer: Tokenizer, max_n: int, language: str) -> "Reward":
     metric = TER(case_sensitive=True)
-    return partial(_on_text, lambda h, r: max(0.0, 1 - metric.sentence_score(h, [r]).score / 100), tokenizer)
+    spaced = word_spacer(language)
+
+    def score(hypothesis: str, reference: str) -> float:
+        return max(0.0, 1 - metric.sentence_score(spaced(hypothesis), [spaced(reference)]).score / 100)
+
+    return partial(_on_text, score, tokenizer)
 
 # %% ../../nbs/metrics/rewards.ipynb #52a323d4
 RewardName = Literal["gleu", "bleu", "chrf", "ter", "rouge2"]  # the paper's five
 Reward = Callable[[Tensor, Tensor], Tensor]  # [N, T] and [N, S] ids to [N] values in [0, 1]
 
 
-def _gleu(tokenizer: Tokenizer, max_n: int) -> Reward:
+def _gleu(tokenizer: Tokenizer, max_n: int, language: str) -> Reward:
     return partial(gleu, max_n=max_n)
 
 
-def _bleu(tokenizer: Tokenizer, max_n: int) -> Reward:
+def _bleu(tokenizer: Tokenizer, max_n: int, language: str) -> Reward:
     return bleu
 
 
-def _rouge2(tokenizer: Tokenizer, max_n: int) -> Reward:
+def _rouge2(tokenizer: Tokenizer, max_n: int, language: str) -> Reward:
     return rouge2
 
 
-REWARDS: dict[str, Callable[[Tokenizer, int], Reward]] = {}
+REWARDS: dict[str, Callable[[Tokenizer, int, str], Reward]] = {}
 REWARDS.update(gleu=_gleu, bleu=_bleu, chrf=_chrf, ter=_ter, rouge2=_rouge2)
 
 
-def make_reward(name: str, tokenizer: Tokenizer, max_n: int = 6) -> Reward:
-    "The reward of that name. `max_n` is GLEU's highest order."
-    return REWARDS[name](tokenizer, max_n)
+def make_reward(name: str, tokenizer: Tokenizer, max_n: int = 6, language: str = "") -> Reward:
+    "The reward of that name. `max_n` is GLEU's highest order, and `language` tells TER what a word is."
+    return REWARDS[name](tokenizer, max_n, language)
 
 # %% ../../nbs/metrics/rewards.ipynb #818f872e
 _TextReward = Callable[[list[str], list[str]], Iterable[float]]
@@ -134,7 +140,7 @@ def _score_texts(score: _TextReward, tokenizer: Tokenizer, hyp: Tensor, ref: Ten
     return torch.tensor([reward_of[pair] for pair in pairs], device=hyp.device)
 
 
-def _of_texts(score: _TextReward, tokenizer: Tokenizer, max_n: int) -> Reward:
+def _of_texts(score: _TextReward, tokenizer: Tokenizer, max_n: int, language: str) -> Reward:
     return partial(_score_texts, score, tokenizer)
 
 

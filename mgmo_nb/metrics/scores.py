@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LiteratureBleu', 'corpus_bleu', 'Scorer', 'literature_bleu', 'word_counts']
 
-# %% ../../nbs/metrics/scores.ipynb #4d6dd625
+# %% ../../nbs/metrics/scores.ipynb #66dce791
 import unicodedata
 from collections.abc import Sequence
 from functools import partial
@@ -17,10 +17,11 @@ from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.metrics.base import Metric
 from sacrebleu.significance import PairedTest
 
-from ..core.messages import MgmoError
+from ..core.messages import MgmoError, warn
 from .intervals import COUNTS
+from .words import bleu_metric, is_unspaced, warn_if_unspaced, word_spacer
 
-# %% ../../nbs/metrics/scores.ipynb #af10f7d9
+# %% ../../nbs/metrics/scores.ipynb #7b77d4b8
 def _check(hypotheses: Sequence[str], references: Sequence[str]) -> None:
     for lines in (hypotheses, references):
         if isinstance(lines, str) or not all(isinstance(line, str) for line in lines):
@@ -29,17 +30,25 @@ def _check(hypotheses: Sequence[str], references: Sequence[str]) -> None:
         raise MgmoError(f"{len(hypotheses)} hypotheses for {len(references)} references. Each line needs one of both.")
 
 
-def corpus_bleu(hypotheses: Sequence[str], references: Sequence[str]) -> float:
-    "Cased BLEU alone, as validation uses it."
-    _check(hypotheses, references)
-    return BLEU(force=True).corpus_score(hypotheses, [references]).score
+def corpus_bleu(
+    hypotheses: Sequence[str],
+    references: Sequence[str],
+    language: str = "",
+    more_references: Sequence[Sequence[str]] = (),
+) -> float:
+    "Cased BLEU alone, as validation uses it. Each of `more_references` has another reference for every sentence."
+    for lines in (references, *more_references):
+        _check(hypotheses, lines)
+    warn_if_unspaced(references, language)
+    return bleu_metric(language).corpus_score(hypotheses, [references, *more_references]).score
 
-# %% ../../nbs/metrics/scores.ipynb #8288ae5b
+# %% ../../nbs/metrics/scores.ipynb #5acd4390
 _RESAMPLES = 1000
+_MAX_TER_WORDS = 200
 _ROMANIAN = str.maketrans("șşțţăâîȘŞȚŢĂÂÎ", "ssttaaiSSTTAAI")
 
 
-def _with_interval(metric: Any, hypotheses: Sequence[str], references: Sequence[str]) -> Any:
+def _with_interval(metric: Any, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> Any:
     "sacreBLEU's score. It cannot average its resamples if some score a plain 0.0 and others a float32; so, all floats."
     from_counts = metric._compute_score_from_stats
 
@@ -49,17 +58,28 @@ def _with_interval(metric: Any, hypotheses: Sequence[str], references: Sequence[
         return score
 
     metric._compute_score_from_stats = as_float
-    return metric.corpus_score(hypotheses, [references], _RESAMPLES)
+    return metric.corpus_score(hypotheses, references, _RESAMPLES)
 
 
 class Scorer:
-    "Scores translations of one test set."
+    "Scores translations of one test set into `language`. Each of `more_references` is another list like the first."
 
-    def __init__(self, references: Sequence[str], lowercase: bool = False, fold_romanian: bool = False) -> None:
-        _check(references, references)
+    def __init__(
+        self,
+        references: Sequence[str],
+        lowercase: bool = False,
+        fold_romanian: bool = False,
+        language: str = "",
+        more_references: Sequence[Sequence[str]] = (),
+    ) -> None:
+        for lines in (references, *more_references):
+            _check(references, lines)
+        warn_if_unspaced(references, language)
         self.lowercase = lowercase
         self.fold_romanian = fold_romanian
+        self.language = language
         self.references = self._fold(references)
+        self._all_references = [self.references, *map(self._fold, more_references)]
 
     def _fold(self, lines: Sequence[str]) -> list[str]:
         return [
@@ -70,37 +90,57 @@ class Scorer:
         _check(hypotheses, self.references)
         return self._fold(hypotheses)
 
-    def _bleu(self) -> BLEU:
-        return BLEU(lowercase=self.lowercase, force=True)
+    def _bleu(self, effective_order: bool = False) -> BLEU:
+        return bleu_metric(self.language, self.lowercase, effective_order)
+
+    def _signature(self, metric: Metric) -> str:
+        marks = ["fold:ro"] if self.fold_romanian else []
+        if isinstance(metric, TER) and is_unspaced(self.language):
+            marks.append(f"words:{self._bleu().tokenizer_signature}")
+        return "|".join([str(metric.get_signature()), *marks])
+
+    def _ter(self, metric: TER, hypotheses: Sequence[str]) -> Any:
+        "The score, or nothing if a sentence is too long for it."
+        ours, *theirs = ([*map(word_spacer(self.language), lines)] for lines in (hypotheses, *self._all_references))
+        for number, lines in enumerate(zip(ours, *theirs, strict=True), 1):
+            if max(len(line.split()) for line in lines) > _MAX_TER_WORDS:
+                return warn(f"TER is left out: line {number} has over {_MAX_TER_WORDS} words, and would take too long.")
+        return _with_interval(metric, ours, theirs)
 
     def score(self, hypotheses: Sequence[str], ter: bool = True) -> dict[str, float | str]:
         "`bleu`, `chrf` and, unless left out, `ter`, each with its `_ci` and signature; and the ratio of lengths."
         hypotheses = self._prepare(hypotheses)
-        metrics: dict[str, Metric] = {"bleu": self._bleu(), "chrf": CHRF(lowercase=self.lowercase)}
-        if ter:
-            metrics["ter"] = TER()
-        scores = {name: _with_interval(metric, hypotheses, self.references) for name, metric in metrics.items()}
+        metrics: dict[str, Any] = {"bleu": self._bleu(), "chrf": CHRF(lowercase=self.lowercase), "ter": TER()}
+        scores = {name: _with_interval(metrics[name], hypotheses, self._all_references) for name in ("bleu", "chrf")}
+        if ter and (edit_rate := self._ter(metrics["ter"], hypotheses)):
+            scores["ter"] = edit_rate
         row: dict[str, float | str] = {name: score.score for name, score in scores.items()}
         row |= {f"{name}_ci": float(score._ci) for name, score in scores.items()}
         row["length_ratio"] = scores["bleu"].ratio
-        for name, metric in metrics.items():
-            key = "signature" if name == "bleu" else f"{name}_signature"
-            row[key] = str(metric.get_signature()) + ("|fold:ro" if self.fold_romanian else "")
+        for name in scores:
+            row["signature" if name == "bleu" else f"{name}_signature"] = self._signature(metrics[name])
         return row
+
+    def _each(self, metric: Metric, hypotheses: Sequence[str]) -> list[Any]:
+        lines = zip(self._prepare(hypotheses), *self._all_references, strict=True)
+        return [metric.sentence_score(hypothesis, references) for hypothesis, *references in lines]
+
+    def by_sentence(self, hypotheses: Sequence[str]) -> list[dict[str, float]]:
+        "Each sentence's `bleu` and `chrf`, as sacreBLEU's `--sentence-level` gives them."
+        bleus = self._each(self._bleu(effective_order=True), hypotheses)
+        chrfs = self._each(CHRF(lowercase=self.lowercase), hypotheses)
+        return [{"bleu": bleu.score, "chrf": chrf.score} for bleu, chrf in zip(bleus, chrfs, strict=True)]
 
     def statistics(self, hypotheses: Sequence[str]) -> dict[str, np.ndarray]:
         "For each sentence, the ten counts whose sums over any subset give that subset's BLEU."
-        bleu = BLEU(lowercase=self.lowercase, effective_order=True)
-        pairs = zip(self._prepare(hypotheses), self.references, strict=True)
-        scores = [bleu.sentence_score(hypothesis, [reference]) for hypothesis, reference in pairs]
-        return dict(
-            zip(COUNTS, np.array([[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores]).T, strict=True)
-        )
+        scores = self._each(self._bleu(effective_order=True), hypotheses)
+        counts = np.array([[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores])
+        return dict(zip(COUNTS, counts.T, strict=True))
 
     def compare(self, hypotheses: Sequence[str], baseline: Sequence[str]) -> tuple[float, float]:
         "The gain in BLEU over `baseline`, and its p-value under sacreBLEU's paired bootstrap."
         systems = [("baseline", self._prepare(baseline)), ("system", self._prepare(hypotheses))]
-        test = PairedTest(systems, {"BLEU": self._bleu()}, [self.references], test_type="bs", n_samples=_RESAMPLES)
+        test = PairedTest(systems, {"BLEU": self._bleu()}, self._all_references, test_type="bs", n_samples=_RESAMPLES)
         results: Any = test()[1]
         theirs, ours = results["BLEU"]
         gain = ours.score - theirs.score
@@ -111,27 +151,32 @@ LiteratureBleu = Literal["", "tokenised", "folded"]
 
 
 def literature_bleu(
-    hypotheses: Sequence[str], references: Sequence[str], variant: LiteratureBleu, language: str
+    hypotheses: Sequence[str],
+    references: Sequence[str],
+    variant: LiteratureBleu,
+    language: str,
+    more_references: Sequence[Sequence[str]] = (),
 ) -> dict[str, float | str]:
     "`literature_bleu` and its signature."
     if variant == "folded":
-        scorer = Scorer(references, lowercase=True, fold_romanian=True)
+        scorer = Scorer(references, True, True, language, more_references)
         mark = "fold:ro"
         metric = scorer._bleu()
-        sides = [scorer._prepare(hypotheses), scorer.references]
+        sides = [scorer._prepare(hypotheses), *scorer._all_references]
     else:
         from sacremoses import MosesTokenizer
 
         _check(hypotheses, references)
+        spaced = word_spacer(language)
         split = partial(MosesTokenizer(language).tokenize, aggressive_dash_splits=True, return_str=True, escape=False)
         metric = BLEU(tokenize="none", force=True)
         mark = f"moses:{language}|hyphens:split"
-        sides = [list(map(split, lines)) for lines in (hypotheses, references)]
-    score = metric.corpus_score(sides[0], [sides[1]]).score
+        sides = [[split(spaced(line)) for line in lines] for lines in (hypotheses, references, *more_references)]
+    score = metric.corpus_score(sides[0], sides[1:]).score
     return {"literature_bleu": score, "literature_signature": f"{metric.get_signature()}|{mark}"}
 
 # %% ../../nbs/metrics/scores.ipynb #cbe67af5
-def word_counts(lines: Sequence[str]) -> dict[str, list[int]]:
+def word_counts(lines: Sequence[str], language: str = "") -> dict[str, list[int]]:
     "For each line, its `words`, and how many of them are `repeats` of the word before."
-    split = [line.split() for line in lines]
+    split = [word_spacer(language)(line).split() for line in lines]
     return {"words": list(map(len, split)), "repeats": [sum(a == b for a, b in pairwise(words)) for words in split]}

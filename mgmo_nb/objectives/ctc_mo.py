@@ -20,11 +20,11 @@ from ..text.tokenizer import PAD, Tokenizer
 class CTCMO(Objective):
     "MO's loss for a CTC model. It reads no setting about masks or lengths."
 
-    def __init__(self, model: CTC, tokenizer: Tokenizer, settings: MgmoSettings) -> None:
+    def __init__(self, model: CTC, tokenizer: Tokenizer, settings: MgmoSettings, language: str = "") -> None:
         super().__init__()
         self.model = model
         self.settings = settings
-        self.reward = make_reward(settings.reward, tokenizer, settings.max_n)
+        self.reward = make_reward(settings.reward, tokenizer, settings.max_n, language)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         K = self.settings.samples

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..analysis import repeat_rate
 from ..core.files import write_table
-from ..metrics.files import read_outputs
+from ..metrics.files import check_language, read_texts
 from ..metrics.intervals import COUNTS, bleu_of
 from ..metrics.scores import Scorer, word_counts
 from .analyses import lengths_figure
@@ -32,15 +32,28 @@ def sentences_of(
     lowercase: bool = False,
     fold_romanian: bool = False,
     encoding: str = "utf-8",
+    *,
+    language: str = "",
+    more_references: Sequence[str | Path] = (),
+    column: str = "",
 ) -> pd.DataFrame:
     "A row for each `system` and line: BLEU's counts, `words`, `repeats` and `ref_words`."
     paths = [Path(path) for path in hypotheses]
-    systems, references = read_outputs(paths, Path(reference), fold_romanian, encoding)
-    scorer = Scorer(references, lowercase, fold_romanian)
-    shared = {"ref_words": word_counts(references)["words"]}
+    check_language(language)
+    reference_paths = [Path(path) for path in (reference, *more_references)]
+    systems, (references, *more) = read_texts(paths, reference_paths, fold_romanian, encoding, language, column)
+    scorer = Scorer(references, lowercase, fold_romanian, language, more)
+    shared = {"ref_words": word_counts(references, language)["words"]}
     return pd.concat(
         pd.DataFrame(
-            {"system": name, "direction": "", "seed": 1, **scorer.statistics(lines), **word_counts(lines), **shared}
+            {
+                "system": name,
+                "direction": "",
+                "seed": 1,
+                **scorer.statistics(lines),
+                **word_counts(lines, language),
+                **shared,
+            }
         )
         for name, lines in zip(_names(paths), systems, strict=True)
     )

@@ -131,7 +131,7 @@ def _samples(results: Results, scores: pd.DataFrame, count: int = 8) -> list[dic
     own = scores[scores.direction == about["direction"]].drop_duplicates(["system", "decoding"])
     for system, seed, decoding in zip(own.system, own.seed, own.decoding, strict=True):
         files[f"{system}, {decoding}"] = f"hypotheses/test/{system}.{about['direction']}.seed{seed}.{decoding}.txt"
-    lines = list(zip(*(read_lines(results.folder / name) for name in files.values()), strict=True))
+    lines = list(zip(*(read_lines(results.path(name)) for name in files.values()), strict=True))
     return [dict(zip(files, row, strict=True)) for row in lines[:: max(1, len(lines) // count)][:count]]
 
 
@@ -152,7 +152,7 @@ def write_report(results: Results, figures: bool = False) -> dict[str, Figure]:
         table_markup=table_markup,
         short_rivals=_short_rivals(stages),
         samples=_samples(results, scores),
-        recipe="\n".join(read_lines(results.folder / "recipe.ini")),
+        recipe="\n".join(read_lines(results.path("recipe.ini"))),
     )
     write_lines(results.folder / "report.html", [page])
     for name, figure in shown.items() if figures else ():

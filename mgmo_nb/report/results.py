@@ -50,9 +50,21 @@ class Results:
         if not self.about:
             raise MgmoError(f"{self.folder} holds no finished run. `mgmo run` makes one.")
 
+    def path(self, name: str) -> Path:
+        "One of the folder's text files, unless it is cut short."
+        path = self.folder / name
+        if not path.is_file():
+            return path  # its reader refuses it
+        content = path.read_bytes()
+        if not content.endswith(b"\n") or content.count(b"\n") < self.about.get("lines", {}).get(name, 0):
+            raise MgmoError(
+                f"{path} is cut short. Run the same `mgmo run` again, which writes it anew from the stages."
+            )
+        return path
+
     def table(self, name: str) -> pd.DataFrame:
         "One of the folder's CSV files, such as `curves` or `stages`."
-        return read_table(self.folder / f"{name}.csv")
+        return read_table(self.path(f"{name}.csv"))
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -75,7 +87,7 @@ class Results:
             row["by seed"] = " ".join(f"{bleu:.1f}" for bleu in seeds.bleu) if len(seeds) > 1 else ""
             row["literature's BLEU"] = f"{mean.literature_bleu:.1f}" if "literature_bleu" in mean else ""
             row["chrF"] = f"{mean.chrf:.1f}"
-            row["TER"] = f"{mean.ter:.1f}" if "ter" in mean else ""
+            row["TER"] = f"{mean.ter:.1f}" if pd.notna(mean.get("ter")) else ""
             row["length"] = f"{mean.length_ratio:.2f}"
             row["brevity penalty"] = f"{brevity_penalty(seeds.length_ratio.to_numpy()).mean():.2f}"
             row["accepted %"] = f"{mean.accepted:.1f}" if "accepted" in mean else ""

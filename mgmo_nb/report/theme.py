@@ -6,8 +6,9 @@
 __all__ = ['BLUE', 'ORANGE', 'GREEN', 'RED', 'PURPLE', 'BROWN', 'PINK', 'GREY', 'YELLOW', 'SKY', 'system_colours', 'themed',
            'Plot']
 
-# %% ../../nbs/report/theme.ipynb #b9fab5e1
+# %% ../../nbs/report/theme.ipynb #4afcb1ee
 import io
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import cycle
@@ -16,8 +17,11 @@ from typing import Any
 import matplotlib
 import seaborn as sns
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 
-# %% ../../nbs/report/theme.ipynb #74ce11ee
+from ..core.messages import warn
+
+# %% ../../nbs/report/theme.ipynb #f27f06e6
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = sns.color_palette("colorblind").as_hex()
 _SYSTEMS = {"teacher": GREY, "cmlm": ORANGE, "xe_control": PURPLE, "mo": GREEN, "mgmo": BLUE}
 _SYSTEMS |= {"bilingual": GREY, "basic_bt": ORANGE, "bt_as": PURPLE, "bt_as_kl": GREEN, "e2e_crt": BLUE}
@@ -33,11 +37,23 @@ def system_colours(systems: Iterable[str]) -> dict[str, str]:
     return {name: colour or next(others) for name, colour in known.items()}
 
 
+_MORE_FONTS = [
+    "Noto Sans CJK SC",
+    "Noto Sans CJK JP",
+    "WenQuanYi Zen Hei",
+    "PingFang SC",
+    "Microsoft YaHei",
+    "Noto Sans Thai",
+]
+
+
 @contextmanager
 def themed() -> Iterator[None]:
     "A context, or a decorator, in which the theme holds."
     ours: Any = dict.fromkeys(["text.parse_math", "axes.spines.top", "axes.spines.right", "legend.frameon"], False)
     ours |= {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "mgmo"}  # text stays text, and files repeat
+    installed = set(fontManager.get_font_names())
+    ours["font.family"] = ["sans-serif", *(name for name in _MORE_FONTS if name in installed)]  # for letters it lacks
     with matplotlib.rc_context({**sns.axes_style("ticks"), **sns.plotting_context("paper", 1.1), **ours}):
         yield
 
@@ -49,8 +65,13 @@ class Plot(Figure):
         super().__init__(figsize=(width, height), layout="constrained")
 
     def savefig(self, *args: Any, **kwargs: Any) -> None:
-        with themed():
+        with themed(), warnings.catch_warnings(record=True, action="always") as caught:
             super().savefig(*args, **kwargs)
+        others = [warning for warning in caught if "missing from" not in str(warning.message)]
+        for warning in others:
+            warnings.warn(warning.message, stacklevel=2)
+        if len(others) < len(caught) and kwargs.get("format") != "svg":  # there the browser's fonts draw the text
+            warn("No font here has all the letters of a figure, so it shows boxes. Install one, such as Noto Sans CJK.")
 
     def _repr_png_(self) -> bytes:
         self.savefig(png := io.BytesIO(), format="png", dpi=110)

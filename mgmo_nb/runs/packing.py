@@ -22,10 +22,10 @@ def pack_model(model_dir: Path, folder: Path, test: Sequence[Pair], **card: str)
     "Write `folder`. The `card` has a `summary`, `data`, `terms`, `command`, `hardware` and what the model is `bad_at`."
     translator = Translator.load(model_dir, "cpu")
     translator.model.half()
-    translator.save(folder)
+    translator.overwrite(folder)
     sources, references = (list(side) for side in zip(*test, strict=True))
     lines = Translator.load(folder, "cpu").translate(sources)
-    scores = Scorer(references).score(lines, ter=False)
-    scores["slice_bleu"] = corpus_bleu(lines[CARD_SLICE], references[CARD_SLICE])
+    scores = Scorer(references, language=translator.about.target).score(lines, ter=False)
+    scores["slice_bleu"] = corpus_bleu(lines[CARD_SLICE], references[CARD_SLICE], translator.about.target)
     rounded = {name: round(x, 3) if isinstance(x, float) else x for name, x in scores.items()}
     write_json(folder / "card.json", {**card, "scores": rounded})

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SYSTEMS', 'OUR_SYSTEMS', 'TrainedModel', 'Plan', 'fine_tuned', 'check_objectives']
 
-# %% ../../nbs/runs/plan.ipynb #6c495b66
+# %% ../../nbs/runs/plan.ipynb #fb4bbe9c
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -17,6 +17,7 @@ from ..core.plugins import check_name
 from ..core.settings import suggest
 from ..crt_bt import BT_SYSTEMS, BackTranslation, variant
 from ..inference.model_folder import KINDS
+from ..metrics.words import bleu_metric, has_own_tokenizer, is_unspaced
 from ..mgmo import MgMO, MgmoSettings
 from ..models.language_model import LanguageModel
 from ..models.teacher import Teacher
@@ -82,12 +83,18 @@ class Plan(BaseModels):
         }
         return [TrainedModel(system, self.direction, seed, stage) for seed, stage in stages.items()]
 
+    def with_rewards(self, objective: MakeObjective, mgmo: MgmoSettings) -> MakeObjective:
+        "The objective under these settings. It is told the language only where that changes the reward."
+        if mgmo.reward == "ter" and is_unspaced(self.corpus.target):
+            return partial(objective, settings=mgmo, language=self.corpus.target)
+        return partial(objective, settings=mgmo)
+
     def rewarded(self, system: str, mgmo: MgmoSettings) -> list[TrainedModel]:
         "`tuned` with rewards. Settings that mask nothing come to `mo`, and share its stages."
         is_mo = mgmo.strategy == "N&C" or (mgmo.gamma == math.inf and not mgmo.boundaries)
         if is_mo:  # with boundaries, N&P masks those even at γ = ∞
             mgmo = mgmo.but(gamma=math.inf, strategy="N&C" if mgmo.boundaries else "N&P")
-        return self.tuned(system, partial(MgMO, settings=mgmo), self.recipe.finetune, name="mo" if is_mo else system)
+        return self.tuned(system, self.with_rewards(MgMO, mgmo), self.recipe.finetune, name="mo" if is_mo else system)
 
     def _both_ways(self, name: str, seed: int, **inputs: Any) -> Stage:
         shared = {"data": self.data, "label_smoothing": self.recipe.teacher.label_smoothing}
@@ -156,6 +163,10 @@ class Plan(BaseModels):
             raise MgmoError("With run.base_model no teacher is trained. Name other run.systems, such as cmlm,mgmo.")
         return [model for system in systems for model in known[system](self, system)]
 
+    def target_of(self, model: TrainedModel) -> str:
+        "The language that a model writes."
+        return self.corpus.target if model.direction == self.direction else self.corpus.source
+
     def _is_one_pass(self, stage: Stage) -> bool:
         if stage.make is finetune:
             return self._is_one_pass(stage.inputs["base"])
@@ -176,6 +187,9 @@ class Plan(BaseModels):
             inputs["tuned"] = True
         if not self.recipe.run.ter:
             inputs["ter"] = False
+        if has_own_tokenizer(language := self.target_of(model)):
+            bleu_metric(language)  # refuses now, not after the training, if an extra is missing
+            inputs["language"] = language
         name = f"{split}.{model.stage.name.partition('.')[0]}.{model.direction}.seed{model.seed}"
         return Stage(name, evaluate, inputs, method=(collapse_repeats,))
 
@@ -205,7 +219,7 @@ def _ctc_control(plan: Plan, name: str) -> list[TrainedModel]:
 
 def _best(plan: Plan, name: str) -> list[TrainedModel]:
     unmasked = plan.recipe.mgmo.but(gamma=math.inf, strategy="N&P")
-    return plan.tuned(name, partial(CTCMO, settings=unmasked), plan.recipe.finetune, plan.ctc)
+    return plan.tuned(name, plan.with_rewards(CTCMO, unmasked), plan.recipe.finetune, plan.ctc)
 
 
 def _self_trained(plan: Plan, name: str) -> list[TrainedModel]:

@@ -155,8 +155,7 @@ def _read(recipe: str | Path, beside: Path, seen: tuple[Path, ...] = ()) -> dict
     if unknown := sorted(set(header) - {"extends", "format"}):
         raise MgmoError(f"{path}: recipe.{unknown[0]} is not a setting. {suggest(unknown[0], ['extends', 'format'])}")
     sections = _read(header["extends"], path.parent, (*seen, path.resolve())) if header.get("extends") else {}
-    for name, values in own.items():
-        _overlay(sections, {name.strip().lower(): values})
+    _overlay(sections, own)
     return sections
 
 

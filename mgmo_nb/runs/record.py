@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Mode', 'check_record', 'add_sweep', 'check_sweep_record', 'copy_sweep', 'write_record']
 
-# %% ../../nbs/runs/record.ipynb #dbeb37c7
+# %% ../../nbs/runs/record.ipynb #4548099f
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -97,7 +97,8 @@ def write_record(results: Results, folder: Path, mode: Mode) -> None:
         return _add(results, Results(folder), names)
     for name in names:
         write_bytes(folder / name, (results.folder / name).read_bytes())
-    write_json(folder / "run.json", {**results.about, "files": names})
+    about = {key: value for key, value in results.about.items() if key not in ("sizes", "lines")}
+    write_json(folder / "run.json", {**about, "files": names})
     for path in folder.glob("sentences/*.csv"):
         if f"sentences/{path.name}" in set(earlier) - set(names):
             path.unlink()

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['claim', 'is_published', 'publishing']
 
-# %% ../../nbs/runs/run_folder.ipynb #1a9f0196
+# %% ../../nbs/runs/run_folder.ipynb #e6fbada8
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,7 +42,14 @@ def claim(folder: Path, wait: bool = False) -> Iterator[Path]:
         if not marker.exists():
             write_json(marker, {"format": RUN_FORMAT})
         read_versioned(marker, RUN_FORMAT)
-        yield marker.parent
+        try:
+            yield marker.parent
+        except Exception as error:
+            if not os.path.exists(marker):
+                raise MgmoError(f"{folder} was removed or moved during the run. Run again, and leave it be.") from error
+            if isinstance(error, PermissionError):
+                raise MgmoError(f"No permission for {error.filename}. Grant it, or name another --run-dir.") from error
+            raise
 
 # %% ../../nbs/runs/run_folder.ipynb #024304df
 def _results_in(folder: Path) -> list[str]:
@@ -49,9 +57,14 @@ def _results_in(folder: Path) -> list[str]:
 
 
 def is_published(folder: Path, key: str) -> bool:
-    "Does `folder` hold all the results that have this `key`?"
+    "Does `folder` hold all the results that have this `key`, whole?"
     about = read_run(folder)
-    return about.get("key") == key and all((folder / name).is_file() for name in about["files"])
+    if about.get("key") != key or not all((folder / name).is_file() for name in about["files"]):
+        return False
+    page = folder / "report.html"  # `mgmo report` may have written it again, at another size
+    if page.is_file() and not page.read_bytes().endswith(b"</html>\n"):
+        return False
+    return all((folder / name).stat().st_size == size for name, size in about.get("sizes", {}).items())
 
 
 @contextmanager
@@ -63,7 +76,9 @@ def publishing(folder: Path, about: dict[str, object]) -> Iterator[Path]:
         fresh.mkdir(parents=True)
         yield fresh
         files = sorted(path.relative_to(fresh).as_posix() for path in fresh.rglob("*") if path.is_file())
-        write_json(fresh / "run.json", {"format": RUN_FORMAT, **about, "files": files})
+        sizes = {name: (fresh / name).stat().st_size for name in files if name != "report.html"}
+        lines = {name: (fresh / name).read_bytes().count(b"\n") for name in sizes if not name.startswith("models/")}
+        write_json(fresh / "run.json", {"format": RUN_FORMAT, **about, "files": files, "sizes": sizes, "lines": lines})
         new = [*_results_in(fresh), "run.json"]
         if old := [
             name

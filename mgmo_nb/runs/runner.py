@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Request', 'run']
 
-# %% ../../nbs/runs/runner.ipynb #393477cc
+# %% ../../nbs/runs/runner.ipynb #10ed1d34
 import hashlib
 import shlex
 import shutil
@@ -36,7 +36,7 @@ from ..systems.training import MakeObjective
 from ..text.corpus import Corpus, open_corpus
 from ..text.lines import read_lines
 from ..text.prepared import PreparedData
-from ..training.hardware import choose_device, code_version
+from ..training.hardware import choose_device, code_version, own_random_state
 from ..training.processes import ProcessGroup, find_process_group
 
 # %% ../../nbs/runs/runner.ipynb #39f25d78
@@ -115,6 +115,8 @@ def _write_results(folder: Path, tables: Tables) -> None:
     for split, pairs in [("valid", plan.corpus.valid), ("test", plan.corpus.test)]:
         write_lines(folder / f"{split}.{plan.corpus.source}", (source for source, _ in pairs))
         write_lines(folder / f"{split}.{plan.corpus.target}", (target for _, target in pairs))
+        for number, lines in enumerate(plan.corpus.more_references.get(split, []), 2):
+            write_lines(folder / f"{split}.{plan.corpus.target}.{number}", lines)
     for model in plan.models():
         path = folder / "models" / model.system
         if model.direction != plan.direction or path.exists():
@@ -187,6 +189,8 @@ def run(
     `objectives` adds systems of your own: for each name, a class that fine-tunes the model `run.own_base`.
     Under `torchrun` or `notebook_launcher`, every process makes this call, and they share the training.
     """
-    team = find_process_group(choose_device(device or find_workspace().device))
+    hardware = choose_device(device or find_workspace().device)
+    team = find_process_group(hardware)
     asked = recipe, run_dir, data_dir, changes, scale, device, jobs, objectives
-    return Results(team.lead(lambda: _run(Request.of(*asked), team)))
+    with own_random_state(hardware):
+        return Results(team.lead(lambda: _run(Request.of(*asked), team)))

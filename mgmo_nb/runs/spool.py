@@ -37,8 +37,12 @@ def _write(entries: Iterable[Any], key: str, fields: Sequence[str], languages: S
         entries = entries.to_dict("records")
     digest = hashlib.sha256()
     count = 0
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        temporary = tempfile.TemporaryDirectory(dir=folder)
+    except OSError as error:
+        raise MgmoError(f"Cannot write to {folder.parent}: {error.strerror}. Name another run folder.") from None
+    with temporary as scratch:
         paths = [Path(scratch, f"text.{language}") for language in languages]
         with ExitStack() as stack:  # the byte-order mark wins over data.encoding
             files = [stack.enter_context(path.open("w", encoding="utf-8-sig", newline="\n")) for path in paths]
@@ -54,8 +58,13 @@ def _write(entries: Iterable[Any], key: str, fields: Sequence[str], languages: S
     return name
 
 
+def _are_paths(value: object) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(isinstance(part, Path) for part in value)
+
+
 def spooled(recipe: str | Path, changes: Mapping[str, Any], run_dir: Path) -> dict[str, Any]:
     "The `changes`, with each iterable of text written to `run_dir` and replaced by its name there."
+    changes = {name: ",".join(map(str, value)) if _are_paths(value) else value for name, value in changes.items()}
     values = {key: changes.get(f"data.{key}") for key in _SIDES}
     texts = {key: value for key, value in values.items() if isinstance(value, Iterable) and not isinstance(value, str)}
     changes = {name: value for name, value in changes.items() if name not in {f"data.{key}" for key in texts}}

@@ -27,7 +27,7 @@ from .record import add_sweep
 from .run_folder import claim
 from .runner import Request
 from .tables import Tables
-from ..training.hardware import choose_device
+from ..training.hardware import choose_device, own_random_state
 from ..training.processes import ProcessGroup, find_process_group
 
 # %% ../../nbs/runs/sweep.ipynb #50d5a8c6
@@ -129,5 +129,7 @@ def sweep(request: Request, vary: Sequence[str] = (), paper: bool = False) -> pd
     """
     if not (vary or paper):
         raise MgmoError("Nothing to vary. Add --vary SECTION.KEY=A,B, such as mgmo.gamma=2,8,inf; or --paper.")
-    team = find_process_group(choose_device(request.device))
-    return team.lead(lambda: _sweep(request, _points(request, vary, paper), team))
+    device = choose_device(request.device)
+    team = find_process_group(device)
+    with own_random_state(device):
+        return team.lead(lambda: _sweep(request, _points(request, vary, paper), team))

@@ -38,14 +38,20 @@ class Tables:
         names = [row["decoding"] for row in read_json(folder / "scores.json")]
         return {name: list(read_lines(folder / f"{name}.txt")) for name in names}
 
+    def _references(self, model: TrainedModel, split: str) -> list[list[str]]:
+        "Each list of references for a model's translations."
+        corpus = self.plan.corpus
+        if model.direction != self.plan.direction:
+            return [[source for source, _ in getattr(corpus, split)]]
+        return [[target for _, target in getattr(corpus, split)], *corpus.more_references.get(split, [])]
+
     def _literature(self, model: TrainedModel, split: str, decoding: str) -> dict[str, float | str]:
         if not (variant := self.plan.recipe.run.literature_bleu):
             return {}
-        corpus = self.plan.corpus
-        side = int(model.direction == self.plan.direction)
-        references = [pair[side] for pair in getattr(corpus, split)]
-        language = (corpus.source, corpus.target)[side]
-        return literature_bleu(self.hypotheses(model, split)[decoding], references, variant, language)
+        first, *more = self._references(model, split)
+        return literature_bleu(
+            self.hypotheses(model, split)[decoding], first, variant, self.plan.target_of(model), more
+        )
 
     def scores(self, splits: Sequence[str] = ("valid", "test")) -> pd.DataFrame:
         table = pd.DataFrame(
@@ -89,14 +95,14 @@ class Tables:
         "Each system against each earlier one that decodes alike, on the test set, seed against seed."
         models = self.plan.models()
         rows = []
-        sources, targets = zip(*self.plan.corpus.test, strict=True)
         outputs = {model.name: self.hypotheses(model, "test") for model in models}
         seeds = {model.system: {other.seed for other in models if other.system == model.system} for model in models}
         for baseline, model in combinations(models, 2):
             paired = model.seed == baseline.seed or seeds[model.system] != seeds[baseline.system]
             if model.system == baseline.system or model.direction != baseline.direction or not paired:
                 continue
-            scorer = Scorer(targets if model.direction == self.plan.direction else sources)
+            first, *more = self._references(model, "test")
+            scorer = Scorer(first, language=self.plan.target_of(model), more_references=more)
             for decoding, lines in outputs[model.name].items():
                 if decoding in outputs[baseline.name]:
                     gain, p = scorer.compare(lines, outputs[baseline.name][decoding])

@@ -9,6 +9,7 @@ __all__ = ['read_ini', 'Workspace', 'find_workspace']
 import configparser
 import os
 import re
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..core.messages import MgmoError
 from ..core.settings import Settings
 from ..text.lines import read_lines
 
-# %% ../../nbs/runs/workspace.ipynb #47fbdf4c
+# %% ../../nbs/runs/workspace.ipynb #eb42865b
 _VALUE = re.compile(r"""(?:"(.*?)"|'(.*?)'|(.*?))\s*(?:(?<!\S)[#;].*)?""")
 
 
@@ -25,17 +26,31 @@ def _value(text: str) -> str:
     return " ".join("".join(line.groups("")) for line in lines if line)
 
 
+def _lines(path: Path) -> list[str]:
+    try:
+        return list(read_lines(path))
+    except MgmoError as error:
+        if not (found := re.match(r"(.*, line \d+): not utf", str(error))):
+            raise
+        raise MgmoError(f"{found[1]}: not UTF-8; it may be saved as ANSI (cp1252). Save the file as UTF-8.") from None
+
+
+def _with_plain_header(line: str) -> str:
+    "`[Recipe]` and `[ recipe ]` are `[recipe]`."
+    return re.sub(r"^\s*\[\s*(\w+)\s*\]", lambda header: f"[{header[1].lower()}]", line)
+
+
 def read_ini(path: Path) -> dict[str, dict[str, str]]:
     "The sections of an INI file."
     parser = configparser.ConfigParser(interpolation=None, default_section="\n")
     try:
-        parser.read_file(read_lines(path), str(path))
+        parser.read_file(map(_with_plain_header, _lines(path)), str(path))
     except configparser.Error as error:
         reason = " ".join(str(error).split())
         raise MgmoError(f"{reason}\nExpected [section] lines, each followed by key = value lines.") from None
     return {section: {key: _value(text) for key, text in parser[section].items()} for section in parser.sections()}
 
-# %% ../../nbs/runs/workspace.ipynb #0df30b57
+# %% ../../nbs/runs/workspace.ipynb #84068879
 class Workspace(Settings):
     "Choices that belong to a machine, and change no result."
 
@@ -45,11 +60,24 @@ class Workspace(Settings):
     device: str = "auto"
 
 
+def _is_ours(path: Path) -> bool:
+    lines = [_with_plain_header(line) for line in read_lines(path, "latin-1")]
+    if any(line.startswith("[mgmo]") for line in lines):
+        return True
+    for number, line in enumerate(lines, 1):
+        below = takewhile(lambda later: not later.startswith("["), lines[number:])
+        if re.match(r"(?i)\s*[#;]+\s*\[mgmo\]", line) and any(re.match(r"\s*\w+\s*[=:]", later) for later in below):
+            raise MgmoError(
+                f"{path}, line {number}: [mgmo] is commented out, but not its settings. Do both or neither."
+            )
+    return False
+
+
 def find_workspace() -> Workspace:
     "The `[mgmo]` section of the nearest `settings.ini`, under what `MGMO_RECIPE` and its like say."
     values: dict[str, Any] = {}
     for folder in [Path.cwd(), *Path.cwd().parents]:
-        if (path := folder / "settings.ini").is_file() and "[mgmo]" in map(str.strip, read_lines(path, "latin-1")):
+        if (path := folder / "settings.ini").is_file() and _is_ours(path):
             values["runs_dir"] = folder / "runs"
             for key, value in read_ini(path)["mgmo"].items():
                 if value:

@@ -149,5 +149,5 @@ def train_both_ways(
         conditions,
     )
     for translator in start.translators if job.team.leads else ():
-        translator.save(job.folder / translator.about.direction)
+        translator.overwrite(job.folder / translator.about.direction)
     return facts

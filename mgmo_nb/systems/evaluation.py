@@ -42,7 +42,7 @@ def _by_sentence(lines: Sequence[str], hypotheses: Sequence[Hypothesis], scorer:
     return {
         "line": range(1, len(lines) + 1),
         **scorer.statistics(lines),
-        **word_counts(lines),
+        **word_counts(lines, scorer.language),
         "tokens": [len(hypothesis.ids) for hypothesis in hypotheses],
         "log_prob": [round(sum(hypothesis.log_probs), 2) for hypothesis in hypotheses],
     }
@@ -57,6 +57,7 @@ def evaluate(
     decoding: Decoding,
     tuned: bool = False,
     ter: bool = True,
+    language: str = "",
 ) -> None:
     "Write `DECODING.txt`, `scores.json`, `sentences.csv`, and `confidence.csv`, a histogram of token probabilities."
     prepared = PreparedData(data)
@@ -64,11 +65,11 @@ def evaluate(
     about = translator.about
     sources = prepared.held_out(split, about.source)
     references = prepared.held_out(split, about.target)
-    scorer = Scorer(references)
+    scorer = Scorer(references, language=language, more_references=prepared.more_references(split, about.target))
     source_ids = translator.encode(sources)
     reference_ids = [translator.tokenizer.encode(reference) for reference in references]
     of_references = {
-        "ref_words": word_counts(references)["words"],
+        "ref_words": word_counts(references, language)["words"],
         "ref_tokens": [len(ids) for ids in reference_ids],
         "ref_log_prob": translator.log_likelihoods(source_ids, reference_ids).round(2),
     }

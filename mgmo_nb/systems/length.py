@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from ..inference.translator import Translator
-from ..metrics.scores import corpus_bleu
 from ..models.transformer import Decoding
 from ..pipeline.stage import Job
+from .training import score_on_valid
 from ..text.prepared import PreparedData
 
 # %% ../../nbs/systems/length.ipynb #19ce66aa
@@ -41,12 +41,12 @@ def tune_length(job: Job, model: Path, data: Path, decoding: Decoding) -> dict[s
     prepared = PreparedData(data)
     translator = Translator.load(model / prepared.direction, job.device)
     sources = prepared.held_out("valid", prepared.source)
-    references = prepared.held_out("valid", prepared.target)
 
     def validation_score(ratio: float) -> float:
-        return corpus_bleu(list(translator.stream(sources, decoding.but(length_ratio=ratio))), references)
+        lines = list(translator.stream(sources, decoding.but(length_ratio=ratio)))
+        return score_on_valid(lines, prepared, prepared.target)
 
     ratio = best_ratio(validation_score)
     translator.about = translator.about.but(length_ratio=ratio)
-    translator.save(job.folder / prepared.direction)
+    translator.overwrite(job.folder / prepared.direction)
     return {"kept": f"a length ratio of {ratio:g}"}

@@ -72,6 +72,6 @@ def take_model(job: Job, data: Path, given: PretrainedModel, collapse: bool) -> 
     translator = Translator.load(given.folder, job.device)
     translator.about = translator.about.but(length_ratio=1)  # it was chosen on other text
     score = validation_bleu(translator, prepared, collapse)
-    translator.save(job.folder / prepared.direction)
+    translator.overwrite(job.folder / prepared.direction)
     write_json(job.folder / "curves.json", [(0, "validation", score)])
     return {"updates": 0, "update_seconds": 0.0, "kept": f"the given weights (validation {score:.2f})"}

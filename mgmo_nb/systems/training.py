@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['MakeObjective', 'FIRST_OBJECTIVES', 'prepare', 'CrossEntropySettings', 'PretrainSettings', 'StudentSettings',
-           'ReverseSettings', 'Conditions', 'fit', 'validation_bleu', 'fit_to_pairs', 'pretrain', 'FinetuneSettings',
-           'finetune']
+           'ReverseSettings', 'Conditions', 'fit', 'score_on_valid', 'validation_bleu', 'fit_to_pairs', 'pretrain',
+           'FinetuneSettings', 'finetune']
 
 # %% ../../nbs/systems/training.ipynb #a083781f
 from collections.abc import Callable, Iterator, Sequence
@@ -114,10 +114,25 @@ def fit(
     }
 
 
+def score_on_valid(lines: Sequence[str], data: PreparedData, language: str) -> float:
+    "The BLEU of a translation of the validation set into `language`."
+    return corpus_bleu(lines, data.held_out("valid", language), language, data.more_references("valid", language))
+
+
 def validation_bleu(translator: Translator, data: PreparedData, collapse: bool = True) -> float:
     "The score by which checkpoints are chosen."
-    sources, references = (data.held_out("valid", side) for side in (translator.about.source, translator.about.target))
-    return corpus_bleu(translator.translate(sources, beam=1, collapse=collapse), references)
+    sources = data.held_out("valid", translator.about.source)
+    return score_on_valid(translator.translate(sources, beam=1, collapse=collapse), data, translator.about.target)
+
+
+def _short_enough(name: str, store: TokenStore, max_tokens: int) -> TokenStore:
+    "K samples of one very long sentence would take gigabytes, and minutes."
+    kept = store.up_to(max_tokens)
+    if not len(kept):
+        raise MgmoError(f"{name}: every pair has over {max_tokens} tokens. Split them, or raise finetune.max_tokens.")
+    if len(kept) < len(store):
+        say(f"{name}: {len(store) - len(kept):,} pairs of over {max_tokens} tokens (finetune.max_tokens) are left out.")
+    return kept
 
 
 def fit_to_pairs(
@@ -131,6 +146,8 @@ def fit_to_pairs(
 ) -> dict[str, Any]:
     "Train `objective`, which holds the translator's model, and save that model."
     store = TokenStore(pairs)
+    if isinstance(training, FinetuneSettings):
+        store = _short_enough(job.name, store, training.max_tokens)
     parts = job.team.parts(training.accumulate)
 
     def updates_after(done: int) -> Iterator[list[Batch]]:
@@ -141,7 +158,7 @@ def fit_to_pairs(
     validate = partial(validation_bleu, translator, data, conditions.validate_collapsed)
     facts = fit(job, objective, updates_after, validate, training, conditions)
     if job.team.leads:
-        translator.save(job.folder / translator.about.direction)
+        translator.overwrite(job.folder / translator.about.direction)
     return facts
 
 # %% ../../nbs/systems/training.ipynb #a4697b32
@@ -188,6 +205,9 @@ class FinetuneSettings(TrainingSettings):
     "Fine-tuning with rewards, or by back-translation."
 
     human_targets: bool = Field(default=False, description="Reward likeness to the human targets, not the teacher's.")
+    max_tokens: int = Field(
+        default=512, ge=1, le=1024, description="Longer pairs are left out of fine-tuning with rewards."
+    )
 
 
 @distributed

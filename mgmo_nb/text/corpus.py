@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['DataSettings', 'Corpus', 'split_off_monolingual', 'open_corpus']
 
-# %% ../../nbs/text/corpus.ipynb #c17f8580
+# %% ../../nbs/text/corpus.ipynb #9631bb1a
 import hashlib
+import json
 import math
 import random
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Literal, cast
 
@@ -25,9 +26,10 @@ from ..core.settings import Settings
 from .alignment import Pair, PairReader, align, find_misalignment, read_pairs
 from .downloads import WMT, multi30k_captions, multi30k_file, wmt_files
 from .europarl import europarl_pairs
-from .formats import find_files, open_files
+from .formats import find_aligned, find_files, open_files, sentence_blocks
 from .grammar import toy_corpus
-from .lines import MAX_SCORED, check_scorable, normalize, read_lines
+from .lines import MAX_SCORED, check_encoding, check_scorable, normalize, read_lines
+from .steady import SteadyReader
 
 # %% ../../nbs/text/corpus.ipynb #a92e2472
 _LANGUAGE = r"^([A-Za-z][A-Za-z0-9_-]*)?$"
@@ -46,11 +48,16 @@ class DataSettings(Settings):
             description="`toy`, `multi30k`, `europarl`, or WMT's, such as `wmt14/de-en`; ignored if `train` is set.",
         )
     )
-    train: str = Field(default="", description="The PREFIX of two aligned files, or a TSV, JSON Lines or Parquet file.")
+    train: str = Field(default="", description="The PREFIX of two aligned files; both, as `A,B`; or a table.")
     valid: str = Field(default="", description="Likewise; else the corpus's own, or split off from `train`.")
     test: str = Field(default="", description="Likewise; else the corpus's own, or split off from `train`.")
+    valid_references: str = Field(
+        default="", description="Files of further references for `valid`: `A,B` or a pattern."
+    )
+    test_references: str = Field(default="", description="The same for `test`.")
+    sheet: str = Field(default="", description="The sheet to read, of a workbook that has several.")
     columns: str = Field(default="", description="A table's source and target, by name or number: `3,2`.")
-    quoted: bool = Field(default=False, description="Did a spreadsheet put a TSV file's cells in quotes?")
+    quoted: bool = Field(default=False, description="Read a TSV file's quotes as a spreadsheet's, even if in doubt.")
     distilled: str = Field(default="", description="A file of your teacher's translation of each source in `train`.")
     held_out: int = Field(default=1000, ge=1, description="Most pairs in a set that is split off, or synthetic.")
     train_pairs: int = Field(default=0, ge=0, description="If not 0, train on at most this many pairs, evenly spaced.")
@@ -58,6 +65,7 @@ class DataSettings(Settings):
     test_pairs: int = Field(default=0, ge=0, description="The same for the test set.")
     mono_source: str = Field(default="", description="A file of monolingual text in the source language.")
     mono_target: str = Field(default="", description="The same in the target language.")
+    mono_column: str = Field(default="", description="The column of a table of single sentences, by name or number.")
     captions: bool = Field(
         default=False,
         description="Take monolingual text from Multi30k's task 2; a recipe's `true` ends with its corpus.",
@@ -65,7 +73,9 @@ class DataSettings(Settings):
     keep_pairs: int = Field(
         default=0, ge=0, description="If not 0, this many pairs of `corpus` stay pairs; the rest become monolingual."
     )
-    encoding: str = Field(default="utf-8", description="Of your files, where they have no byte-order mark.")
+    encoding: str = Field(
+        default="utf-8", description="Of files without a byte-order mark; or of each, as `*.de:latin-1`."
+    )
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -90,6 +100,7 @@ class Corpus:
     synthetic: bool  # is the test set the grammar's?
     monolingual: dict[str, Callable[[], Iterable[str]]]  # for each language that has any
     distilled: "Corpus | None" = None  # the same, but for training targets that the user's teacher wrote
+    more_references: dict[str, list[list[str]]] = field(default_factory=dict)  # for `valid` or `test`: lists of targets
 
 # %% ../../nbs/text/corpus.ipynb #7705341f
 def split_off_monolingual(
@@ -143,19 +154,23 @@ def _checked(read: PairReader, name: str) -> PairReader:
 
 def _own_pairs(name: str, data: DataSettings) -> PairReader:
     languages = data.source, data.target
-    sides = [find_files(f"{name}.{language}") or find_files(f"{name}.{language}.gz") for language in languages]
+    sides = find_aligned(name, languages)
     if len(sides[0]) == len(sides[1]) == 1:
+        for (path,) in sides:
+            check_encoding(path, data.encoding)
         return _checked(partial(read_pairs, sides[0][0], sides[1][0], data.encoding), name)
     if all(sides):
         raise MgmoError(f"{name} matches several aligned files. Join them into one for each language.")
     if not (paths := find_files(name)):
         missing = f"{name}.{data.target if sides[0] else data.source}"
         raise MgmoError(
-            f"Found neither {missing}, gzipped or not, nor {name}. Name aligned files by their path without the"
-            " language, or a .tsv, .jsonl or .parquet file by its whole path."
+            f"Found neither {missing}, compressed or not, nor {name}. Name aligned files by their path without the"
+            " language, or both with a comma between; and a table by its whole path."
         )
     columns = data.columns.split(",") if data.columns else []
-    return _checked(cast(PairReader, open_files(paths, languages, columns, data.encoding, data.quoted)), name)
+    return _checked(
+        cast(PairReader, open_files(paths, languages, columns, data.encoding, data.quoted, data.sheet)), name
+    )
 
 
 def _first(read: Callable[[], Iterable[Sequence[str]]]) -> Iterator[str]:
@@ -164,7 +179,8 @@ def _first(read: Callable[[], Iterable[Sequence[str]]]) -> Iterator[str]:
 
 def _own_sentences(name: str, language: str, data: DataSettings) -> Callable[[], Iterable[str]]:
     paths = find_files(name) or [Path(name)]  # the reader refuses a missing file
-    read = partial(_first, open_files(paths, [language], (), data.encoding, data.quoted))
+    columns = [data.mono_column] if data.mono_column else []
+    read = partial(_first, open_files(paths, [language], columns, data.encoding, data.quoted, data.sheet))
     if not any(map(str.strip, read())):
         raise MgmoError(f"{name} has no text. One sentence a line is expected.")
     return read
@@ -196,24 +212,46 @@ def _thinned(read: PairReader, most: int) -> PairReader:
     return partial(_every, math.ceil(sum(1 for _ in read()) / most), read) if most else read
 
 
+def _more_references(data: DataSettings, split: str, read: PairReader) -> list[list[str]]:
+    "Each further reference of a held-out set, thinned as the set is."
+    names = getattr(data, f"{split}_references")
+    if data.train and not getattr(data, split):
+        raise MgmoError(f"data.{split}_references needs data.{split}, since a set that is split off has random lines.")
+    parts = [names] if find_files(names) else [part.strip() for part in names.split(",")]
+    found = []
+    for path in (path for part in parts for path in find_files(part) or [Path(part)]):
+        lines = list(chain.from_iterable(sentence_blocks(path, data.target, data.mono_column, data.encoding)))
+        check_scorable(lines, path)
+        firsts = [source or target for source, target in read()]
+        pairs = list(align(firsts, lines, [f"the {split} set", path]))[: len(firsts)]
+        pairs += [("", "")] * (len(firsts) - len(pairs))
+        found.append([line for _, line in _thinned(pairs.copy, getattr(data, f"{split}_pairs"))()])
+    return found
+
+
 def _corpus(
     data: DataSettings, readers: dict[str, PairReader], alone: dict[str, Callable[[], Iterable[str]]]
 ) -> Corpus:
+    more = {x: _more_references(data, x, readers[x]) for x in ("valid", "test") if getattr(data, f"{x}_references")}
     readers = {split: _thinned(read, getattr(data, f"{split}_pairs")) for split, read in readers.items()}
+    held_out = {split: list(read()) for split, read in readers.items() if split != "train"}
+    train = SteadyReader(readers["train"], "data.train")
+    alone = {language: SteadyReader(read, f"The monolingual {language} text") for language, read in alone.items()}
+
     digest = hashlib.sha256(f"{data.source} {data.target}".encode())
-    sizes = Counter[str]()
     for language, read_alone in sorted(alone.items()):
         for line in read_alone():
             digest.update(f"{language} alone\n{line}\n".encode())
-    for split, read in readers.items():
-        for source, target in read():
+    sizes = Counter[str]()
+    for split, pairs in {"train": train(), **held_out}.items():
+        for source, target in pairs:
             digest.update(f"{split}\n{source}\n{target}\n".encode())
             sizes[split] += 1
-    valid = list(readers["valid"]())
-    test = list(readers["test"]())
+    if more:
+        digest.update(json.dumps(more).encode())
     synthetic = data.corpus == "toy" and not (data.train or data.valid or data.test)
-    train = readers["train"]
-    return Corpus(data.source, data.target, train, valid, test, sizes["train"], digest.hexdigest(), synthetic, alone)
+    sets = train, held_out["valid"], held_out["test"]
+    return Corpus(data.source, data.target, *sets, sizes["train"], digest.hexdigest(), synthetic, alone, None, more)
 
 
 def open_corpus(data: DataSettings, data_dir: Path | None = None) -> Corpus:

@@ -5,16 +5,18 @@
 # %% auto #0
 __all__ = ['as_line', 'sentences_in', 'read_json_lines', 'read_parquet']
 
-# %% ../../nbs/text/entries.ipynb #a761b0fb
+# %% ../../nbs/text/entries.ipynb #12f85a14
 import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from ..core.messages import MgmoError
+from .languages import labels_for
 from .lines import MAX_LINE, read_lines
 
 # %% ../../nbs/text/entries.ipynb #c24523a3
@@ -31,16 +33,24 @@ def as_line(value: object, where: str) -> str:
     return re.sub(r"\r?\n", " ", value)
 
 # %% ../../nbs/text/entries.ipynb #eeb088bc
+@lru_cache(64)
+def _field_for(language: str, fields: tuple[str, ...], sides: int) -> str:
+    "The field that stands for a language under another code or name, if there is just one."
+    if len(places := labels_for(language, fields)) == 1:
+        return fields[places[0]]
+    return "text" if sides == 1 and "text" in fields else language or "text"
+
+
 def sentences_in(entry: object, names: Sequence[str], where: str) -> tuple[str, ...]:
     "The sentences called `names` in a mapping. A tuple or list has them in that order, and one may stand alone."
     if isinstance(entry, Mapping):
         inner = entry.get("translation", entry)
         fields = inner if isinstance(inner, Mapping) else entry
-        names = ["text"] if len(names) == 1 and names[0] not in fields and "text" in fields else names
+        names = [name if name in fields else _field_for(name, tuple(map(str, fields)), len(names)) for name in names]
         if inner is not None and (missing := [name for name in names if name not in fields]):
             raise MgmoError(
                 f"{where} has no {missing[0]!r}, only {str(list(fields))[:200]}. Name the languages as the fields are"
-                " named, or a pair's two fields with data.columns=SOURCE,TARGET."
+                " named; or choose a pair's with data.columns=SOURCE,TARGET, and one with --column or data.mono_column."
             )
         entry = [fields.get(name) for name in names]
     values = entry if isinstance(entry, tuple | list | np.ndarray) else [entry]

@@ -49,10 +49,12 @@ def prepare_data(
         if seen := sum(normalize(source) not in unseen for source, _ in pairs):
             notes.append(f"{seen:,} of the {len(pairs):,} {split} sources also stand in the training text.")
     say("\n".join(notes))
+    if corpus.more_references:
+        write_json(folder / "references.json", corpus.more_references)
     about = {"source": corpus.source, "target": corpus.target, "synthetic": corpus.synthetic}
     write_json(folder / "data.json", {**about, "max_tokens": cleaning.max_tokens, "notes": notes})
 
-# %% ../../nbs/text/prepared.ipynb #ec01ba50
+# %% ../../nbs/text/prepared.ipynb #37618703
 class PreparedData:
     "What `prepare_data` wrote to a folder."
 
@@ -70,6 +72,11 @@ class PreparedData:
     def held_out(self, split: str, language: str) -> list[str]:
         "One side of `valid` or `test`."
         return list(read_lines(self.folder / f"{split}.{'source' if language == self.source else 'target'}"))
+
+    def more_references(self, split: str, language: str) -> list[list[str]]:
+        "The further references in `language` that `valid` or `test` has, if any."
+        path = self.folder / "references.json"
+        return read_json(path).get(split, []) if language == self.target and path.exists() else []
 
     def monolingual(self, language: str) -> TokenStore:
         return TokenStore(self.folder / f"mono.{language}", sides=1)

@@ -6,6 +6,7 @@
 __all__ = ['TokenStore']
 
 # %% ../../nbs/text/store.ipynb #572eb815
+import copy
 import weakref
 from array import array
 from collections.abc import Iterable, Sequence
@@ -25,6 +26,8 @@ class TokenStore:
         weakref.finalize(self, self._ids.close)
         self._edges = np.fromfile(folder / "edges.bin", dtype="<i8")
         self.lengths = np.diff(self._edges).reshape(-1, sides)  # [pairs, sides]
+        self._rows: Sequence[int] = range(len(self.lengths))
+        self._whole: TokenStore | None = None
 
     @staticmethod
     def write(folder: Path, pairs: Iterable[Iterable[Sequence[int] | np.ndarray]]) -> None:
@@ -36,12 +39,21 @@ class TokenStore:
         with replacing(folder / "edges.bin") as path:
             path.write_bytes(np.asarray(edges, dtype="<i8").tobytes())
 
+    def up_to(self, tokens: int) -> "TokenStore":
+        "The pairs that have no side longer than that."
+        store = copy.copy(self)
+        (kept,) = np.where(self.lengths.max(1) <= tokens)
+        store._rows = [self._rows[n] for n in kept] if len(kept) < len(self) else self._rows
+        store.lengths = self.lengths[kept]
+        store._whole = self  # which keeps the file open
+        return store
+
     def __len__(self) -> int:
         return len(self.lengths)
 
     def __getitem__(self, index: int) -> list[np.ndarray]:
         sides = self.lengths.shape[1]
-        index = range(len(self))[index]
+        index = self._rows[index]
         first, *_, last = edges = self._edges[sides * index : sides * (index + 1) + 1].tolist()
         self._ids.seek(4 * first)
         ids = np.frombuffer(self._ids.read(4 * (last - first)), dtype="<i4")
