@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../nbs/cli.ipynb #7bed3127
+# %% ../nbs/cli.ipynb #ae5a0023
 import json
 import os
 import signal
@@ -24,6 +24,7 @@ from .core.files import write_output, write_table
 from .core.messages import MgmoError, MgmoWarning, say, show_warning
 from .core.plugins import load_plugin
 from .inference.pretrained import format_card, format_models
+from .inference.running_text import TextHandling
 from .text.formats import sentence_blocks
 
 # %% ../nbs/cli.ipynb #08ec7982
@@ -222,7 +223,7 @@ def _same_file(path: Path | int, other: Path | int) -> bool:
 
 @app.command("translate", cls=_EachOptionOnce)
 def _translate(
-    model_dir: Annotated[Path, Argument(help="A model folder, or a name that `mgmo models` lists.")],
+    model_dir: Annotated[Path, Argument(help="A model folder, an export, or a name that `mgmo models` lists.")],
     input: Annotated[
         Path, Option("--input", "-i", help="One sentence a line, or a table; - is standard input.")
     ] = Path("-"),
@@ -241,10 +242,16 @@ def _translate(
     ] = 0.0,
     plugins: _Plugins = None,
     column: _Column = "",
+    split_sentences: Annotated[
+        bool, Option("--split-sentences", help="Translate each sentence of a line by itself.")
+    ] = False,
+    protect: Annotated[
+        bool, Option("--protect", help="Keep addresses, numbers and capitals from being garbled.")
+    ] = False,
 ) -> None:
     "Translate text, one output line for each input line."
     from mgmo_nb.inference.translator import Translator
-    from mgmo_nb.models.transformer import Decoding
+    from mgmo_nb.models.decoding import Decoding
     from mgmo_nb.runs.workspace import find_workspace
 
     if _same_file(output, sys.stdout.fileno()):  # such as /dev/stdout
@@ -259,7 +266,7 @@ def _translate(
     if sys.platform != "win32":
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end in silence when the reader does, as `head` expects
     sources = sentence_blocks(input, translator.about.source, column, encoding)
-    blocks = translator.stream_blocks(sources, decoding, collapse)
+    blocks = translator.stream_blocks(sources, decoding, collapse, TextHandling(split_sentences, protect, hints=True))
     if output != Path("-"):
         return write_output(output, chain.from_iterable(blocks))
     with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
@@ -334,16 +341,17 @@ def _analyse(
     if out:
         save_analysis(out, totals, buckets)
 
-# %% ../nbs/cli.ipynb #1d50d462
+# %% ../nbs/cli.ipynb #7c4e090d
 @app.command("export")
 def _export(
-    model_dir: Annotated[Path, Argument(help="An autoregressive model's folder, such as runs/toy/models/teacher.")],
+    model_dir: Annotated[Path, Argument(help="A model folder, or a name that `mgmo models` lists.")],
     out_dir: Annotated[Path, Argument(help="A new folder.")],
+    int8: Annotated[bool, Option("--int8", help="Keep the weights in 8 bits: smaller and faster.")] = False,
 ) -> None:
-    "Convert a teacher for CTranslate2."
-    from mgmo_nb.inference.ctranslate import export_model
+    "Convert a model for a faster engine: a CMLM or a CTC model for ONNX Runtime, and a teacher for CTranslate2."
+    from mgmo_nb.inference.exporting import export_model
 
-    export_model(model_dir, out_dir)
+    export_model(model_dir, out_dir, int8)
 
 # %% ../nbs/cli.ipynb #decd21de
 def main() -> None:

@@ -4,16 +4,15 @@
 
 # %% auto #0
 __all__ = ['LENGTH_WEIGHT', 'LengthPredictor', 'all_masks', 'aligned_states', 'CMLM', 'choose_positions', 'random_masks',
-           'length_loss', 'CMLMLoss', 'mask_predict', 'best_candidate', 'collapse_repeats']
+           'length_loss', 'CMLMLoss', 'mask_predict', 'best_candidate']
 
-# %% ../nbs/01_nat_model.ipynb #4e4196ce
-from collections.abc import Container, Sequence
-
+# %% ../nbs/01_nat_model.ipynb #08ccee75
 import torch
 from torch import Tensor, nn
 
 from .data import Batch
-from .models.transformer import Decoding, Encoded, ModelSettings, Output, Transformer, padding_bias
+from .models.decoding import Decoding
+from .models.transformer import Encoded, ModelSettings, Output, Transformer, padding_bias
 from .objectives.cross_entropy import token_loss
 from .objectives.objective import Objective
 from .text.tokenizer import MASK, PAD
@@ -167,8 +166,3 @@ def best_candidate(
     confidence = log_probs.sum(1).view_as(lengths) / lengths
     best = sentences * lengths.shape[1] + confidence.argmax(1)
     return Output(ids[best], log_probs[best])
-
-# %% ../nbs/01_nat_model.ipynb #53904c17
-def collapse_repeats(ids: Sequence[int], repeatable: Container[int]) -> list[int]:
-    "Drop each token that equals the one before it, unless it is `repeatable`."
-    return [token for t, token in enumerate(ids) if t == 0 or token != ids[t - 1] or token in repeatable]

@@ -32,9 +32,10 @@ from mgmo_nb.crt_bt import (
     variant,
 )
 from mgmo_nb.data import pad
+from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.language_model import LanguageModel
 from mgmo_nb.models.teacher import Teacher
-from mgmo_nb.models.transformer import Decoding, ModelSettings
+from mgmo_nb.models.transformer import ModelSettings
 from mgmo_nb.objectives.objective import Monolingual
 from mgmo_nb.runs.recipe import load_recipe
 from mgmo_nb.systems.back_translation import bt_updates

@@ -51,7 +51,7 @@ def test_a_work(folder, own, work, forms):
 def test_both_sides_write_as_many_tokens_at_a_given_size(tmp_path):
     size = ModelSettings(width=8, feed_forward=8, encoder_layers=1, decoder_layers=1)
     table = translation.bench_base(Bench(Request.of(TINY, tmp_path), 2), size)  # each round asserts the lengths
-    assert list(table.precision) == [*["fp32"] * 4, "int8"] * 2
+    assert list(table.precision) == ["int8", *["fp32"] * 4, "int8"] * 2
 
 
 def test_the_generated_corpus_is_prepared_whole():

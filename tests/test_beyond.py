@@ -15,7 +15,8 @@ from mgmo_nb.beyond import ctc_mgmo, glat
 from mgmo_nb.data import Batch, pad
 from mgmo_nb.mgmo import MgmoSettings, draw
 from mgmo_nb.models.ctc import BLANK, CTC, collapse, fits, log_likelihood, slots_of
-from mgmo_nb.models.transformer import Decoding, ModelSettings
+from mgmo_nb.models.decoding import Decoding
+from mgmo_nb.models.transformer import ModelSettings
 from mgmo_nb.nat_model import CMLM, CMLMLoss
 from mgmo_nb.objectives.ctc import CTCLoss, best_alignment
 from mgmo_nb.objectives.ctc_mo import CTCMO

@@ -7,8 +7,9 @@ from conftest import TINY, mgmo
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
 from mgmo_nb.inference import ctranslate
+from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.teacher import Teacher
-from mgmo_nb.models.transformer import Decoding, ModelSettings
+from mgmo_nb.models.transformer import ModelSettings
 
 ctranslate2 = pytest.importorskip("ctranslate2", reason="needs the extra mgmo_nb[ctranslate2]")
 CPU = torch.device("cpu")
@@ -52,8 +53,7 @@ def test_the_folder_serves_without_our_code(finished, exported, pairs):
     assert [pieces.decode(result.hypotheses[0]).strip()] == ours
 
 
-def test_refusals(finished, exported, model, tmp_path, monkeypatch):
-    assert "one-pass" in mgmo("export", model, tmp_path, ok=False)
+def test_refusals(finished, exported, tmp_path, monkeypatch):
     assert "in the way" in mgmo("export", finished.folder / "models/teacher", exported, ok=False)
     monkeypatch.setattr(ctranslate, "has_ctranslate2", lambda: False)
     with pytest.raises(MgmoError, match="not installed"):

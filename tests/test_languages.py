@@ -124,7 +124,7 @@ def test_a_run_into_a_language_without_spaces_with_two_references(tmp_path, lang
     write_lines(tmp_path / "second", second := [line[1:] + line[0] for line in first])
     changes = {"data.target": language, "data.train": pairs[:200], "data.valid": pairs[200:], "data.test": pairs[200:]}
     changes |= {f"data.{split}_references": tmp_path / "second" for split in ("valid", "test")}
-    changes |= {"run.systems": "teacher", "teacher.updates": 100, "teacher.validate_every": 100}
+    changes |= {"run.systems": "teacher", "teacher.updates": 250, "teacher.validate_every": 250}
     results = mgmo_nb.run(TINY, tmp_path / "run", changes=changes)
 
     lines = (results.folder / f"hypotheses/valid/teacher.en-{language}.seed1.greedy.txt").read_text().splitlines()

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from mgmo_nb import MgmoError, Translator
 from mgmo_nb.core.messages import MgmoWarning
-from mgmo_nb.models.transformer import Decoding, Output
+from mgmo_nb.models.decoding import Decoding
+from mgmo_nb.models.transformer import Output
 from mgmo_nb.text.lines import normalize
 from mgmo_nb.text.tokenizer import FIRST_TOKEN, MASK, Tokenizer
 

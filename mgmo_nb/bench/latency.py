@@ -19,7 +19,6 @@ from ..core.messages import MgmoError
 from ..inference.ctranslate import has_ctranslate2
 from ..inference.translator import Translator
 from ..metrics.scores import corpus_bleu
-from ..nat_model import CMLM
 from ..report.results import Results
 from ..text.lines import read_lines
 
@@ -30,7 +29,7 @@ def _ways(translator: Translator) -> dict[str, dict[str, Any]]:
         return ways | {
             f"CTranslate2, {name}": {**way, "engine": "float32"} for name, way in ways.items() if has_ctranslate2()
         }
-    if not isinstance(translator.model, CMLM):
+    if not translator.model.refines:
         return {"one pass": {}}
     revising = {} if translator.about.tuned_for_one_pass else {f"{n} passes": {"passes": n} for n in (2, 4, 10)}
     return {"1 length": {"length_candidates": 1}, "5 lengths": {}, **revising}
@@ -42,7 +41,7 @@ _SENTENCES = 10  # in a round
 def bench_latency(bench: Bench, beside: Sequence[Path] = ()) -> pd.DataFrame:
     "The first seed of each system of the recipe, and of the run folders `beside` it, on the test set."
     plan = bench.plan
-    (sources, references) = map(list, zip(*bench.plan.corpus.test, strict=True))
+    sources, references = map(list, zip(*plan.corpus.test, strict=True))
     others: dict[tuple[str, str], Path] = {}
     for results in map(Results, beside):
         test = results.folder / f"test.{plan.corpus.source}"
@@ -58,7 +57,7 @@ def bench_latency(bench: Bench, beside: Sequence[Path] = ()) -> pd.DataFrame:
     for (run, system), folder in folders.items():
         for way, options in _ways(Translator.load(folder, "cpu")).items():
             make = partial(text_to_text, folder, bench.device, **options)
-            bleu = corpus_bleu(make()(sources), references)
+            bleu = corpus_bleu(make()(sources), references, plan.corpus.target)
             rows.append({"run": run, "system": system, "way": way, "bleu": round(bleu, 2)})
             forms[f"{run}: {system}, {way}"] = partial(of_text, make, sources, 1, _SENTENCES)
     times = race(forms, bench.device, bench.rounds, each=_SENTENCES)

@@ -110,5 +110,5 @@ class Bench:
     def built(self, *stages: Stage) -> list[Path]:
         "The stages' folders. What the run folder lacks is trained now."
         with claim(self.request.run_dir) as folder:
-            (workshop := StageCache(folder, self.device)).build(stages)
-        return [workshop.path(stage) for stage in stages]
+            (cache := StageCache(folder, self.device)).build(stages)
+        return [cache.path(stage) for stage in stages]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TextToText', 'text_to_text', 'of_text', 'bench_translate', 'bench_base']
 
-# %% ../../nbs/bench/translation.ipynb #24e6ddd9
+# %% ../../nbs/bench/translation.ipynb #1acf6061
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import cycle, islice
@@ -15,19 +15,26 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from .timing import Bench, Work, race
 from ..core.messages import say
-from ..inference.ctranslate import Engine, ctranslate2_fault, export_model, export_teacher, need_ctranslate2
+from ..inference.backend import Backend
+from ..inference.ctranslate import Engine, ctranslate2_fault, export_teacher, need_ctranslate2
+from ..inference.exporting import export_model
+from ..inference.onnx_backend import OnnxBackend
+from ..inference.onnx_graphs import export_onnx
+from ..inference.torch_backend import TorchBackend
 from ..inference.translator import Translator
+from ..models.decoding import Decoding
 from ..models.teacher import Teacher
-from ..models.transformer import Decoding, ModelSettings
+from ..models.transformer import ModelSettings
 from ..nat_model import CMLM
 from ..text.tokenizer import FIRST_TOKEN, Tokenizer
 
 # %% ../../nbs/bench/translation.ipynb #94deee70
 class _Way(NamedTuple):
-    system: str  # cmlm, teacher or CTranslate2
+    system: str  # cmlm, teacher, CTranslate2 or ONNX Runtime
     width: int  # length candidates, or the beam
     compute_type: str = "float32"
 
@@ -56,16 +63,12 @@ TextToText = Callable[[list[str]], list[str]]
 
 
 def text_to_text(folder: Path, device: torch.device, engine: str = "", **options: Any) -> TextToText:
-    "A model folder's `translate` with these options; in CTranslate2, if `engine` names a compute type."
-    translator = Translator.load(folder, "cpu" if engine else device)
+    "A model folder's `translate` with these options; exported first, if `engine` is `float32` or `int8`."
     if not engine:
-        return partial(translator.translate, **options)
-    tokenizer = translator.tokenizer
-    limit = translator.model.max_tokens
+        return partial(Translator.load(folder, device).translate, hints=False, **options)
     with TemporaryDirectory() as exported:
-        export_model(folder, Path(exported))
-        search = partial(Engine(Path(exported), device, limit, engine).generate, beam=options["beam"])
-    return lambda lines: [*map(tokenizer.decode, search([tokenizer.encode(x.strip() or ".")[:limit] for x in lines]))]
+        export_model(folder, Path(exported), int8=engine == "int8")
+        return partial(Translator.load(exported, device).translate, hints=False, **options)
 
 
 def of_text(make: Callable[[], TextToText], sources: Sequence[str], batch: int, calls: int) -> Work:
@@ -102,19 +105,28 @@ _MAX_TOKENS = 256
 
 
 def _of_ids(way: _Way, size: ModelSettings, exported: Path, device: torch.device, batch: int, calls: int) -> Work:
+    decoding = Decoding(length_candidates=way.width)
     if way.system == "CTranslate2":
         engine = Engine(exported, device, _MAX_TOKENS, way.compute_type)
+
+        def search(source: Tensor) -> list[list[int]]:
+            return engine.generate(source.tolist(), way.width, exactly=_LENGTH)
     else:
-        model = CMLM(size, _VOCABULARY, _MAX_TOKENS).to(device).eval()
+        model = CMLM(size, _VOCABULARY, _MAX_TOKENS).eval()
         torch.nn.init.zeros_(model.length_predictor.offsets.weight)  # its bias favours the source's length
+        if way.system == "ONNX Runtime":
+            export_onnx(model, exported, int8=True)
+            backend: Backend = OnnxBackend(exported, _MAX_TOKENS, tries_lengths=True)
+        else:
+            backend = TorchBackend(model.to(device))
+
+        def search(source: Tensor) -> list[list[int]]:
+            return [ids for ids, _ in backend.generate(source.tolist(), decoding)]
 
     def work(_: int) -> None:
         for source in torch.randint(FIRST_TOKEN, _VOCABULARY, (calls, batch, _LENGTH)):
-            if way.system == "CTranslate2":
-                written = engine.generate(source.tolist(), way.width, exactly=_LENGTH)
-            else:
-                written = model.generate(source.to(device), Decoding(length_candidates=way.width)).ids.tolist()
-            assert {len(ids) for ids in written} == {_LENGTH + (way.width // 2 if way.system == "cmlm" else 0)}
+            lengths = {len(ids) for ids in search(source)}
+            assert lengths == {_LENGTH + (way.width // 2 if way.system == "cmlm" else 0)}
 
     return work
 
@@ -126,7 +138,7 @@ def bench_base(bench: Bench, size: ModelSettings = _BASE) -> pd.DataFrame:
         export_teacher(Teacher(size, _VOCABULARY, _MAX_TOKENS), list(map(str, range(_VOCABULARY))), Path(exported))
         forms: dict[str, Callable[..., Work]] = {
             name: partial(_of_ids, way, size, Path(exported), bench.device)
-            for name, way in _WAYS.items()
+            for name, way in {"one pass, 1 length, ONNX int8": _Way("ONNX Runtime", 1, "int8"), **_WAYS}.items()
             if way.system != "teacher"
         }
         return pd.concat(_contest(bench, f"width {size.width}", forms, batch, 1) for batch in (1, 32))

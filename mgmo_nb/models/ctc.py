@@ -6,13 +6,14 @@
 __all__ = ['BLANK', 'starts', 'squeeze', 'collapse', 'CTC', 'slots_of', 'best_path', 'labels', 'fits', 'log_likelihood',
            'token_shares']
 
-# %% ../../nbs/models/ctc.ipynb #9f2c3909
+# %% ../../nbs/models/ctc.ipynb #647d5672
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from .decoding import Decoding
 from .kernels import linear
-from .transformer import Decoding, Encoded, ModelSettings, Output, Transformer, padding_bias, sinusoids
+from .transformer import Encoded, ModelSettings, Output, Transformer, padding_bias, sinusoids
 from ..text.tokenizer import BOS, FIRST_TOKEN, MASK, PAD
 
 # %% ../../nbs/models/ctc.ipynb #a0f26a60

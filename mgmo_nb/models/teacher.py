@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['causal_bias', 'with_end', 'Teacher', 'beam_search']
 
-# %% ../../nbs/models/teacher.ipynb #867a85d8
+# %% ../../nbs/models/teacher.ipynb #58f64b9c
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .transformer import Decoding, Encoded, Output, Transformer
+from .decoding import Decoding
+from .transformer import Encoded, Output, Transformer
 from ..text.tokenizer import BOS, EOS, FIRST_TOKEN, PAD
 
 # %% ../../nbs/models/teacher.ipynb #c671f9ec

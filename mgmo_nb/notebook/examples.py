@@ -13,8 +13,7 @@ from pathlib import Path
 
 from ..data import Batch
 from ..inference.translator import Translator
-from ..models.transformer import Decoding
-from ..nat_model import collapse_repeats
+from ..models.decoding import Decoding, collapse_repeats
 from .tokens import Html, token_table
 from ..pipeline.cache import StageCache
 from ..pipeline.stage import Stage

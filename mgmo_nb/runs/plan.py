@@ -19,9 +19,10 @@ from ..crt_bt import BT_SYSTEMS, BackTranslation, variant
 from ..inference.model_folder import KINDS
 from ..metrics.words import bleu_metric, has_own_tokenizer, is_unspaced
 from ..mgmo import MgMO, MgmoSettings
+from ..models.decoding import collapse_repeats
 from ..models.language_model import LanguageModel
 from ..models.teacher import Teacher
-from ..nat_model import CMLMLoss, collapse_repeats
+from ..nat_model import CMLMLoss
 from ..objectives.cross_entropy import CrossEntropyLoss, LanguageModelLoss
 from ..objectives.ctc import CTCLoss
 from ..objectives.ctc_mo import CTCMO

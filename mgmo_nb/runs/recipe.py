@@ -20,7 +20,8 @@ from ..core.settings import Settings, suggest
 from ..crt_bt import BackTranslationSettings
 from ..metrics.scores import LiteratureBleu
 from ..mgmo import MgmoSettings
-from ..models.transformer import Decoding, ModelSettings
+from ..models.decoding import Decoding
+from ..models.transformer import ModelSettings
 from .workspace import read_ini
 from ..systems.baselines import GlatSettings, OaxeSettings
 from ..systems.ctc import CtcSettings

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train_prior', 'bt_updates', 'BackTranslationStart', 'train_both_ways']
 
-# %% ../../nbs/systems/back_translation.ipynb #ba145c98
+# %% ../../nbs/systems/back_translation.ipynb #c9936aed
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +21,7 @@ from ..core.files import write_bytes
 from ..core.messages import say
 from ..crt_bt import BackTranslation, BackTranslationSettings, Variant
 from ..data import Batch, batches, pad, shuffled_groups
-from ..inference.model_folder import About
+from ..inference.backend import About
 from ..inference.translator import Translator
 from ..models.language_model import LanguageModel
 from ..models.teacher import Teacher

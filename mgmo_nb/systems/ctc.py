@@ -13,7 +13,7 @@ import torch
 from pydantic import Field
 
 from ..core.messages import say
-from ..inference.model_folder import About
+from ..inference.backend import About
 from ..inference.translator import Translator
 from ..models.ctc import BLANK, CTC
 from ..models.transformer import ModelSettings

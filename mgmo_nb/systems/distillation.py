@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DistillSettings', 'distill', 'translate_monolingual', 'join']
 
-# %% ../../nbs/systems/distillation.ipynb #acd5c602
+# %% ../../nbs/systems/distillation.ipynb #e2132de6
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -25,8 +25,8 @@ from ..core.messages import MgmoError, bars_hidden, say
 from ..core.settings import Settings
 from ..inference.ctranslate import Engine, export_teacher, has_ctranslate2
 from ..inference.translator import Translator
+from ..models.decoding import Decoding
 from ..models.teacher import Teacher
-from ..models.transformer import Decoding
 from ..pipeline.stage import Job, distributed
 from ..text.prepared import PreparedData
 from ..text.store import TokenStore

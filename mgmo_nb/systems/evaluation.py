@@ -16,9 +16,10 @@ import numpy as np
 import pandas as pd
 
 from ..core.files import write_json, write_lines, write_table
-from ..inference.translator import Hypothesis, Translator
+from ..inference.backend import Hypothesis
+from ..inference.translator import Translator
 from ..metrics.scores import Scorer, word_counts
-from ..models.transformer import Decoding
+from ..models.decoding import Decoding
 from ..pipeline.stage import Job
 from ..text.grammar import accepts
 from ..text.prepared import PreparedData

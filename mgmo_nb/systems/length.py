@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..inference.translator import Translator
-from ..models.transformer import Decoding
+from ..models.decoding import Decoding
 from ..pipeline.stage import Job
 from .training import score_on_valid
 from ..text.prepared import PreparedData

@@ -21,7 +21,8 @@ from ..core.files import write_json
 from ..core.messages import MgmoError, say
 from ..core.settings import Settings
 from ..data import Batch, batches
-from ..inference.model_folder import KINDS, About
+from ..inference.backend import About
+from ..inference.model_folder import KINDS
 from ..inference.translator import Translator
 from ..metrics.scores import corpus_bleu
 from ..models.teacher import Teacher
@@ -122,7 +123,9 @@ def score_on_valid(lines: Sequence[str], data: PreparedData, language: str) -> f
 def validation_bleu(translator: Translator, data: PreparedData, collapse: bool = True) -> float:
     "The score by which checkpoints are chosen."
     sources = data.held_out("valid", translator.about.source)
-    return score_on_valid(translator.translate(sources, beam=1, collapse=collapse), data, translator.about.target)
+    return score_on_valid(
+        translator.translate(sources, beam=1, collapse=collapse, hints=False), data, translator.about.target
+    )
 
 
 def _short_enough(name: str, store: TokenStore, max_tokens: int) -> TokenStore:

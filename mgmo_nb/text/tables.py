@@ -103,7 +103,7 @@ def _layout(path: Path, first: Sequence[str], languages: Sequence[str], columns:
     if by_role and len(languages) == 2 and _named_backwards(path, languages):
         raise MgmoError(
             f"{path}: its name has {languages[1]} as the source, but the run has {languages[0]}."
-            f" To read it the other way round, set data.columns={first[by_role[1]].strip()},{first[by_role[0]].strip()}."
+            f" To read it the other way, set data.columns={first[by_role[1]].strip()},{first[by_role[0]].strip()}."
         )
     if by_role:
         return _Layout(by_role, len(first), True)

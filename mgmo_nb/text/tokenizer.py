@@ -8,6 +8,7 @@ __all__ = ['PAD', 'UNK', 'BOS', 'EOS', 'MASK', 'FIRST_TOKEN', 'TokenizerSettings
 # %% ../../nbs/text/tokenizer.ipynb #fc947b2e
 import hashlib
 import io
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -70,6 +71,8 @@ class Tokenizer:
                 minloglevel=2,
             )
         except RuntimeError as error:
+            if refusal := re.search("MgmoError: (.*)", str(error)):  # raised by the reader, and wrapped
+                raise MgmoError(refusal[1]) from None
             if "sentences_.empty" in str(error):  # SentencePiece passes over any line of more than 4,192 bytes
                 raise MgmoError("Every line is too long to be a sentence. Put one sentence on each line.") from None
             if "required_chars" not in str(error):

@@ -1,0 +1,146 @@
+"""An export translates as its model does, without PyTorch; and running text is handled around any back end."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from conftest import mgmo
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mgmo_nb import MgmoError, Translator
+from mgmo_nb.core.messages import MgmoWarning
+from mgmo_nb.inference import export_folder, exporting
+from mgmo_nb.inference.backend import Backend, without_scores
+from mgmo_nb.inference.onnx_backend import OnnxBackend
+from mgmo_nb.inference.onnx_graphs import export_onnx
+from mgmo_nb.inference.torch_backend import TorchBackend
+from mgmo_nb.metrics.scores import corpus_bleu
+from mgmo_nb.models.ctc import CTC
+from mgmo_nb.models.decoding import Decoding
+from mgmo_nb.models.transformer import ModelSettings
+from mgmo_nb.nat_model import CMLM
+
+AWKWARD = ["", " ", "☃ <mask> </s> 2000 ½", "The\u00a0Tu\u0308r\tis\u2028red.", "a", "The man found the key. " * 40]
+
+
+@pytest.fixture(scope="module", params=[CMLM, CTC])
+def backends(request, tmp_path_factory):
+    torch.manual_seed(0)
+    model = request.param(ModelSettings(width=16, feed_forward=24, encoder_layers=2, decoder_layers=2), 12, 20).eval()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    export_onnx(model, folder := tmp_path_factory.mktemp("graph"))
+    return TorchBackend(model), OnnxBackend(folder, 20, model.refines)
+
+
+@settings(max_examples=40)
+@given(
+    sources=st.lists(st.lists(st.integers(5, 11), min_size=1, max_size=20), min_size=1, max_size=4),
+    candidates=st.sampled_from([1, 2, 5, 100]),
+    ratio=st.sampled_from([0, 0.1, 0.85, 1.3, 4]),
+)
+def test_the_graph_is_the_models_search_for_any_shape(backends, sources, candidates, ratio):
+    decoding = Decoding(length_candidates=candidates, length_ratio=ratio)
+    ours, theirs = ([ids for ids, _ in backend.generate(sources, decoding)] for backend in backends)
+    assert ours == theirs
+
+
+@pytest.fixture(scope="module", params=["mgmo", "teacher"])
+def exported(request, finished, tmp_path_factory):
+    if request.param == "teacher":
+        pytest.importorskip("ctranslate2", reason="needs the extra mgmo_nb[ctranslate2]")
+    mgmo("export", model := finished.folder / "models" / request.param, folder := tmp_path_factory.mktemp("export"))
+    return model, folder
+
+
+@pytest.mark.filterwarnings("ignore::mgmo_nb.core.messages.MgmoWarning")
+def test_an_export_writes_its_models_lines_alone_and_in_batches(exported, pairs):
+    model, export = map(Translator.load, exported)
+    lines = [*AWKWARD, *(source for source, _ in pairs[:60])]
+    expected = model.translate(lines, beam=1)
+    assert export.translate(lines, beam=1) == expected == [export.translate([line], beam=1)[0] for line in lines]
+
+
+def test_an_int8_export_is_smaller_and_nearly_the_same(exported, pairs, tmp_path):
+    mgmo("export", exported[0], tmp_path, "--int8")
+    sources = [source for source, _ in pairs[:100]]
+    exact, rounded = (Translator.load(folder).translate(sources) for folder in (exported[1], tmp_path))
+    sizes = [sum(path.stat().st_size for path in folder.glob("model.*")) for folder in (exported[1], tmp_path)]
+    assert corpus_bleu(rounded, exact) > 75 and sizes[1] < 0.75 * sizes[0]
+
+
+def test_translating_an_export_never_imports_torch(exported):
+    program = "import sys; sys.modules['torch'] = None; from mgmo_nb.cli import main; main()"
+    command = [sys.executable, "-c", program, "translate", exported[1], "--beam", "1"]
+    done = subprocess.run(command, input="The man.\n\n", capture_output=True, text=True)
+    assert done.stdout == mgmo("translate", exported[0], "--beam", 1, stdin="The man.\n\n"), done.stderr
+
+
+def test_a_damaged_export_or_a_missing_engine_is_refused(exported, tmp_path, monkeypatch):
+    for n, path in enumerate(sorted(exported[1].iterdir())):
+        copy = shutil.copytree(exported[1], tmp_path / str(n))
+        (copy / path.name).write_bytes(path.read_bytes()[:-9])
+        with pytest.raises(MgmoError, match="damaged"):
+            Translator.load(copy)
+        (copy / path.name).unlink()
+        with pytest.raises(MgmoError, match="Export it again"):
+            Translator.load(copy)
+    facts = json.loads((exported[1] / "export.json").read_text())
+    (copy / "export.json").write_text(json.dumps(facts | {"format": 2}))
+    assert "Upgrade" in mgmo("translate", copy, ok=False)
+    assert "is an export" in mgmo("export", exported[1], tmp_path / "again", ok=False)
+    monkeypatch.setattr(export_folder, "find_spec", lambda name: None)
+    with pytest.raises(MgmoError, match=f"not installed: pip install {facts['engine']}"):
+        Translator.load(exported[1])
+
+
+def test_an_export_that_disagrees_with_its_model_is_not_published(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.nn.ReLU, "forward", lambda self, x: x.tanh())
+    with pytest.raises(MgmoError, match="agrees with .* on only"):
+        exporting.export_model(model, tmp_path / "export")
+    assert not list(tmp_path.iterdir())
+
+
+class Forgetful(Backend):
+    """Copies its source up to the first full stop, and writes each 2 as a 7."""
+
+    one_pass, max_tokens = False, 200
+
+    def __init__(self, tokenizer):
+        self.tokenizer = tokenizer
+
+    def batch_tokens(self, decoding):
+        return 100
+
+    def generate(self, sources, decoding):
+        texts = ["".join(self.tokenizer.decode(ids).partition(".")[:2]).replace("2", "7") for ids in sources]
+        return [without_scores(self.tokenizer.encode(text)) for text in texts]
+
+
+@pytest.fixture
+def forgetful(model):
+    translator = Translator.load(model)
+    return Translator(Forgetful(translator.tokenizer), translator.tokenizer, translator.about)
+
+
+def test_a_paragraph_is_split_on_request_and_hinted_at_otherwise(forgetful, model):
+    lines = ["One.", "", "The man left. The child stayed. Who came?"]
+    assert forgetful.translate(lines, split_sentences=True) == lines
+    with pytest.warns(MgmoWarning, match="from line 3, hold several sentences.*--split-sentences"):
+        assert forgetful.translate(lines) == ["One.", "", "The man left."]
+    parts = mgmo("translate", model, stdin="The man left.\nThe child stayed.").splitlines()
+    assert (
+        mgmo("translate", model, "--split-sentences", stdin="The man left. The child stayed.") == " ".join(parts) + "\n"
+    )
+
+
+@pytest.mark.parametrize("item", ["2025", "https://example.org/a_b?x=12", "a.b@example.org"])
+def test_a_lost_item_is_named_and_protection_keeps_it(forgetful, item):
+    lines = ["Fine.", f"See {item} today."]
+    with pytest.warns(MgmoWarning, match="in line 2. Try --protect") as caught:
+        forgetful.translate(lines)
+    assert item in str(caught[0].message) and forgetful.translate(lines, protect=True) == lines
