@@ -175,7 +175,7 @@ def _check_free(record: Path | None, overwrite: bool) -> None:
 def _bench(
     work: Annotated[
         str,
-        Argument(help="mgmo, gleu, teacher, translate, base, or all five; compile, crt, gradient, latency, corpus."),
+        Argument(help="mgmo, gleu, teacher, translate, base, or all five; or another in the manual, such as engines."),
     ] = "all",
     recipe: _Recipe = None,
     run_dir: _RunDir = None,

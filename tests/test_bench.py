@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import TINY, mgmo
+from conftest import TINY, TINY_BT, mgmo
 
 from mgmo_nb.bench import translation
 from mgmo_nb.bench.suite import benchmark, format_benchmark
@@ -45,6 +45,20 @@ def test_a_work(folder, own, work, forms):
     table = benchmark(work, Request.of(TINY, folder, changes=own), rounds=2)
     assert len(table) == forms and (table[["ms", "ratio", "process_mb"]] > 0).all(axis=None)
     assert all(form in format_benchmark(table) for form in table.form)
+
+
+def test_the_works_on_finished_models(folder, own):
+    request = Request.of(TINY, folder, changes=[*own, "run.systems=teacher,mgmo"])
+    engines, start, text = (benchmark(work, request, rounds=2) for work in ("engines", "start", "text"))
+    assert engines.groupby("work").size().tolist() == [4, 3] and engines.bleu.gt(0).all()
+    assert start.process_mb[0] < start.process_mb[1]
+    assert text.query("kind == 'an address inside'")[["as_it_is", "with_options"]].to_numpy().tolist() == [[0, 100]] * 2
+
+
+def test_the_share_of_the_gradient_grows_with_lambda(tmp_path):
+    table = benchmark("gradient", Request.of(TINY_BT, tmp_path, scale=0.05), rounds=2)
+    assert (table.latent / table.lam).tolist() == pytest.approx([table.latent[2]] * 3)
+    assert 0 < table.share[0] < table.share[1] < table.share[2] < 1 and table.kl.nunique() == 1
 
 
 @pytest.mark.slow

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from conftest import ROOT, TINY
 
+from mgmo_nb.inference.pretrained import pretrained_models
+
 
 def copy(names, folder):
     folder.mkdir()
@@ -48,3 +50,16 @@ mgmo_nb.cli.main()
     subprocess.run([sys.executable, "-c", program, *arguments], cwd=tmp_path, env=environment, check=True)
     assert "accepted" in (tmp_path / "runs/tiny/scores.csv").read_text()
     assert (site / "bin/mgmo").is_file()
+
+    program = f"""
+import mgmo_nb
+assert mgmo_nb.__file__.startswith({str(site)!r})
+from mgmo_nb import Translator
+from mgmo_nb.inference.pretrained import pretrained_models
+for name in pretrained_models():
+    print(name, *Translator.load(name).translate(["Le débat est clos."]))
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.splitlines() == [f"{name} The debate is closed." for name in pretrained_models()], done.stderr

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['benchmark', 'format_benchmark']
 
-# %% ../../nbs/bench/suite.ipynb #8801d49c
+# %% ../../nbs/bench/suite.ipynb #9e58f8c3
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,8 +14,10 @@ import pandas as pd
 
 from .corpus import bench_corpus
 from .crt import bench_crt
+from .engines import bench_engines, bench_start
 from .gradient import bench_gradient
 from .latency import bench_latency
+from .running_text import bench_running_text
 from .timing import Bench
 from .translation import bench_base, bench_translate
 from .updates import bench_gleu, bench_mgmo, bench_teacher
@@ -35,6 +37,9 @@ _WORKS: dict[str, Callable[[Bench], pd.DataFrame]] = {
     "compile": partial(bench_teacher, peer="torch.compile"),
     "crt": bench_crt,
     "gradient": bench_gradient,
+    "engines": bench_engines,
+    "start": bench_start,
+    "text": bench_running_text,
 }
 
 

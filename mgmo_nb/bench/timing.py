@@ -21,6 +21,7 @@ import pandas as pd
 import psutil
 import torch
 
+from ..inference.pretrained import pretrained_models
 from ..pipeline.cache import StageCache
 from ..pipeline.stage import Stage
 from ..runs.plan import Plan
@@ -86,7 +87,7 @@ def race(forms: Mapping[str, Form], device: torch.device, rounds: int, warm_up: 
         memory = pd.DataFrame(process.submit(_memory).result() for process in processes.values())
     return summarise(times[warm_up:]).join(memory)
 
-# %% ../../nbs/bench/timing.ipynb #8e5f35c8
+# %% ../../nbs/bench/timing.ipynb #b41d86c4
 @dataclass(frozen=True)
 class Bench:
     "What every benchmark is given: a recipe with its run folder, and how many rounds to time."
@@ -106,6 +107,16 @@ class Bench:
     def precision(self) -> str:
         "Of training."
         return "bf16" if uses_bf16(self.plan.recipe.run.precision, self.device) else "fp32"
+
+    def models(self) -> dict[str, Path]:
+        "By system, the pretrained models of the recipe's corpus; if there are none, the first seed of each of its own."
+        plan = self.plan
+        prefix = f"{plan.recipe.data.corpus}-{plan.direction}-"
+        shipped = {name.removeprefix(prefix): x for name, x in pretrained_models().items() if name.startswith(prefix)}
+        if shipped and not plan.recipe.data.train:
+            return shipped
+        stages = {model.system: plan.final(model) for model in reversed(plan.models())}
+        return {system: x / plan.direction for system, x in zip(stages, self.built(*stages.values()), strict=True)}
 
     def built(self, *stages: Stage) -> list[Path]:
         "The stages' folders. What the run folder lacks is trained now."

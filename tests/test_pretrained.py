@@ -1,0 +1,45 @@
+"""The models that come with the package: by name, within their size, and as good as their cards say."""
+
+import pytest
+from conftest import mgmo
+
+import mgmo_nb
+from mgmo_nb.inference.pretrained import pretrained_models, read_card
+from mgmo_nb.metrics.scores import corpus_bleu
+from mgmo_nb.runs.packing import CARD_SLICE, pack_model
+from mgmo_nb.text.europarl import europarl_pairs
+
+MODELS = pretrained_models()
+
+
+def test_they_are_listed_with_their_cards_and_fit_their_budget():
+    assert {f"europarl-fr-en-{system}" for system in ("teacher", "cmlm", "mgmo", "best")} <= set(MODELS)
+    assert [line.split()[0] for line in mgmo("models").splitlines()[: len(MODELS)]] == list(MODELS)
+    assert all(word in mgmo("models", name) for name in MODELS for word in ("Terms: ", "mgmo run", "Bad at: "))
+    assert sum(path.stat().st_size for folder in MODELS.values() for path in folder.iterdir()) <= 24e6
+
+
+@pytest.mark.parametrize("verb", ["translate", "models"])
+def test_an_unknown_name_gets_the_nearest(verb):
+    assert "Did you mean europarl-fr-en-mgmo?" in mgmo(verb, "europarl-fr-en-mgmoo", ok=False)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_cards_bleu_holds_on_a_slice(name, data_dir):
+    sources, references = zip(*list(europarl_pairs("test", "fr", "en", data_dir)())[CARD_SLICE], strict=True)
+    lines = mgmo_nb.Translator.load(name).translate(sources, hints=False)
+    assert corpus_bleu(lines, references) == pytest.approx(read_card(name)["scores"]["slice_bleu"], abs=0.15)
+
+
+def test_one_command_fine_tunes_the_pretrained_cmlm(data_dir, tmp_path):
+    few = [word for split in ("train", "valid", "test") for word in ("--set", f"data.{split}_pairs=10")]
+    said = mgmo("run", "europarl-finetune", "--data-dir", data_dir, "--run-dir", tmp_path, "--scale", 0.005, *few)
+    assert "BLEU gain" in said and {path.name for path in tmp_path.glob("models/*")} >= {"cmlm", "mo", "mgmo"}
+
+
+def test_a_packed_model_has_half_the_size_and_the_scores_of_its_own_weights(model, pairs, tmp_path):
+    pack_model(model, tmp_path, pairs[:40], summary="A test.")
+    sizes = [(folder / "model.safetensors").stat().st_size for folder in (tmp_path, model)]
+    lines = mgmo_nb.Translator.load(tmp_path).translate([source for source, _ in pairs[:40]])
+    expected = corpus_bleu(lines, [target for _, target in pairs[:40]])
+    assert sizes[0] < 0.55 * sizes[1] and read_card(tmp_path)["scores"]["bleu"] == pytest.approx(expected, abs=1e-3)
