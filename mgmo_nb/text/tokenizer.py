@@ -8,8 +8,7 @@ __all__ = ['PAD', 'UNK', 'BOS', 'EOS', 'MASK', 'FIRST_TOKEN', 'TokenizerSettings
 # %% ../../nbs/text/tokenizer.ipynb #fc947b2e
 import hashlib
 import io
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -51,9 +50,17 @@ class Tokenizer:
     def train(cls, sentences: Iterable[str], vocab_size: int) -> Self:
         "Learn byte-pair merges. A corpus too small for `vocab_size` gets the size that it can fill."
         model = io.BytesIO()
+        refusals: list[MgmoError] = []
+
+        def lines() -> Iterator[str]:
+            try:
+                yield from (f" {normalize(sentence)}" for sentence in sentences)
+            except MgmoError as refusal:  # a reader's, which SentencePiece would turn into an error of its own
+                refusals.append(refusal)
+
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=(f" {normalize(sentence)}" for sentence in sentences),
+                sentence_iterator=lines(),
                 model_writer=model,
                 model_type="bpe",
                 vocab_size=vocab_size,
@@ -71,8 +78,6 @@ class Tokenizer:
                 minloglevel=2,
             )
         except RuntimeError as error:
-            if refusal := re.search("MgmoError: (.*)", str(error)):  # raised by the reader, and wrapped
-                raise MgmoError(refusal[1]) from None
             if "sentences_.empty" in str(error):  # SentencePiece passes over any line of more than 4,192 bytes
                 raise MgmoError("Every line is too long to be a sentence. Put one sentence on each line.") from None
             if "required_chars" not in str(error):
@@ -80,6 +85,9 @@ class Tokenizer:
             raise MgmoError(
                 f"{vocab_size} tokens cannot hold this text's letters. Raise tokenizer.vocab_size."
             ) from None
+        finally:
+            if refusals:
+                raise refusals[0]
         tokenizer = cls(model.getvalue())
         if len(tokenizer) < vocab_size:
             say(f"The text fills a vocabulary of {len(tokenizer):,} tokens, not the {vocab_size:,} asked for.")
