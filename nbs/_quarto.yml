@@ -51,6 +51,7 @@ website:
           - guides/own_objective.ipynb
           - guides/extending.ipynb
           - guides/gpus.ipynb
+          - guides/exports.ipynb
           - guides/speed.ipynb
           - guides/scaling.ipynb
           - guides/europarl.ipynb

@@ -27,10 +27,12 @@ from mgmo_nb.nat_model import CMLM
 AWKWARD = ["", " ", "☃ <mask> </s> 2000 ½", "The\u00a0Tu\u0308r\tis\u2028red.", "a", "The man found the key. " * 40]
 
 
-@pytest.fixture(scope="module", params=[CMLM, CTC])
+@pytest.fixture(scope="module", params=[(CMLM, 12), (CTC, 12), (CMLM, 300), (CTC, 300)])
 def backends(request, tmp_path_factory):
+    kind, vocab_size = request.param
     torch.manual_seed(0)
-    model = request.param(ModelSettings(width=16, feed_forward=24, encoder_layers=2, decoder_layers=2), 12, 20).eval()
+    size = ModelSettings(width=16, feed_forward=24, encoder_layers=2, decoder_layers=2)
+    model = kind(size, vocab_size, 20).eval()
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
     export_onnx(model, folder := tmp_path_factory.mktemp("graph"))

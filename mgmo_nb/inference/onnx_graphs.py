@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from onnx import TensorProto, helper
 from torch import Tensor
+from torch.nn import functional as F
 
 from ..core.files import write_bytes
 from .onnx_layers import EncodedNodes, Graph, decoder_nodes, encoder_nodes, first_rows, linear_node
@@ -27,6 +28,7 @@ _INPUTS: dict[str, tuple[int, list[Any]]] = {
     "ratio": (TensorProto.FLOAT, [1]),
     "candidates": (TensorProto.INT64, [1]),
 }
+_BLOCK = 128
 
 
 def _scaled(graph: Graph, counts: str) -> str:
@@ -35,10 +37,20 @@ def _scaled(graph: Graph, counts: str) -> str:
     return graph.Max(graph.Cast(scaled, to=TensorProto.INT64), 1)
 
 
-def _likeliest(graph: Graph, logits: str) -> tuple[str, str]:
-    "The largest of each `[..., V]` row, and its place."
-    best, place = graph.TopK(logits, [1], outputs=2)
-    return graph.Squeeze(best, [-1]), graph.Squeeze(place, [-1])
+def _likeliest(graph: Graph, states: str, embeddings: Tensor) -> tuple[str, str, str]:
+    """The `[B, T, V]` logits, the largest of each row, and its place.
+
+    The engine finds a maximum far faster than its place. So we take the maximum of each block of the vocabulary, and
+    search the best block alone. Tokens that can never win fill the last block.
+    """
+    filling = -len(embeddings) % _BLOCK
+    bias = F.pad(torch.zeros(len(embeddings)), (0, filling), value=-1e9)
+    logits = linear_node(graph, states, F.pad(embeddings, (0, 0, 0, filling)), bias)
+    blocks = graph.Reshape(logits, [0, 0, -1, _BLOCK])
+    best, block = graph.TopK(graph.ReduceMax(blocks, [3], keepdims=0), [1], outputs=2)
+    _, within = graph.TopK(graph.GatherND(blocks, block, batch_dims=2), [1], outputs=2)
+    place = graph.Add(graph.Mul(block, _BLOCK), within)
+    return logits, graph.Squeeze(best, [-1]), graph.Squeeze(place, [-1])
 
 
 def _mask_embedding(model: Transformer) -> Tensor:
@@ -53,7 +65,7 @@ def _ctc(graph: Graph, model: CTC) -> str:
     states = decoder_nodes(graph, model, graph.Add(graph.Gather(source.states, of_slot, axis=1), slots), real, source)
 
     tokens = model.columns[1:]
-    best, column = _likeliest(graph, linear_node(graph, states, model.embedding.weight[tokens]))
+    _, best, column = _likeliest(graph, states, model.embedding.weight[tokens])
     blank = graph.MatMul(states, model.embedding.weight[BLANK])
     lead = graph.Where(real, graph.Sub(best, blank), -1e9)
     filled = _scaled(graph, graph.ReduceSum(graph.Cast(graph.Greater(lead, 0.0), to=TensorProto.INT64), [1]))
@@ -112,8 +124,7 @@ def _cmlm(graph: Graph, model: CMLM) -> str:
     x = graph.Reshape(x, graph.Concat(graph.Shape(rows), [width], axis=0))
     states = decoder_nodes(graph, model, x, rows, source)
 
-    logits = linear_node(graph, states, model.embedding.weight[FIRST_TOKEN:])
-    best, column = _likeliest(graph, logits)
+    logits, best, column = _likeliest(graph, states, model.embedding.weight[FIRST_TOKEN:])
     ids = graph.Reshape(graph.Where(rows, graph.Add(column, FIRST_TOKEN), PAD), graph.Shape(real))
     log_probs = graph.Reshape(graph.Where(rows, _log_probability_of_best(graph, logits, best), 0.0), graph.Shape(real))
     confidence = graph.Div(graph.ReduceSum(log_probs, [2], keepdims=0), graph.Cast(lengths, to=TensorProto.FLOAT))
