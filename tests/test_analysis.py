@@ -100,7 +100,12 @@ def test_verdicts_follow_the_record(tmp_path):
     before = verdicts()
     assert set(before[following]) == {"holds"}
     beside = claims(Results(ROOT / "results/multi30k-baselines")).table.set_index("claim").verdict
-    assert dict(beside[before == "not run"]) == {"MgMO beats glancing": "holds", "MgMO beats OaXE": "not shown"}
+    assert dict(beside[before == "not run"]) == {
+        "Rewards beat that control with both lengths tuned": "not run",
+        "… with both lengths tuned": "not run",
+        "MgMO beats glancing": "holds",
+        "MgMO beats OaXE": "not shown",
+    }
     ours, theirs = sorted(folder.glob("sentences/mgmo.*")), folder / "sentences/cmlm.de-en.seed1.csv"
     swapped = {**dict.fromkeys(ours, theirs.read_bytes()), theirs: ours[0].read_bytes()}
     for path, content in swapped.items():

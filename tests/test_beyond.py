@@ -11,18 +11,17 @@ from hypothesis import strategies as st
 from nltk.translate.gleu_score import sentence_gleu
 from torch.nn import functional as F
 
-from mgmo_nb.beyond import ctc_mgmo, glat
 from mgmo_nb.data import Batch, pad
 from mgmo_nb.mgmo import MgmoSettings, draw
 from mgmo_nb.models.ctc import BLANK, CTC, collapse, fits, log_likelihood, slots_of
 from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.transformer import ModelSettings
 from mgmo_nb.nat_model import CMLM, CMLMLoss
+from mgmo_nb.objectives import ctc_mo, glat
 from mgmo_nb.objectives.ctc import CTCLoss, best_alignment
 from mgmo_nb.objectives.ctc_mo import CTCMO
 from mgmo_nb.objectives.glat import GLATLoss
 from mgmo_nb.objectives.oaxe import OaXELoss
-from mgmo_nb.pipeline.stage import distributed
 from mgmo_nb.text.tokenizer import MASK, PAD
 from mgmo_nb.training.trainer import Stepper, TrainingSettings
 
@@ -84,7 +83,7 @@ def test_the_best_alignment_is_the_likeliest_of_all(pairs):
 
 def test_a_glance_sums_over_the_alignments_that_agree_with_it(monkeypatch):
     model, batch, shown = new(CTC), Batch.of([[5, 6]], [[7, 8]]), torch.tensor([[False, True, False, False]])
-    monkeypatch.setattr("mgmo_nb.models.ctc.choose_positions", lambda real, count: shown)
+    monkeypatch.setattr("mgmo_nb.objectives.ctc.choose_positions", lambda real, count: shown)
     encoded = model.encode(batch.source)
     answer = best_alignment(model.choices(model(encoded), batch.target), batch.target, slots_of(encoded))
     token = [BLANK, 7, 8][answer[0, 1]]
@@ -111,7 +110,7 @@ def test_ctc_writes_something_and_only_what_it_may():
         model.decoder_norm.bias.data = towards_blank * model.embedding.weight.data[BLANK]
         together = model.generate(BATCH.source, Decoding()).ids
         assert set(together[:, 0].tolist()) <= {6, 8} and set(together.flatten().tolist()) <= {PAD, 6, 8}
-        for source, ids in zip(BATCH.source, distributed, strict=True):
+        for source, ids in zip(BATCH.source, together, strict=True):
             assert model.generate(source[None, source != PAD], Decoding()).ids[0].tolist() == ids[ids != PAD].tolist()
     assert (together != PAD).sum(1).tolist() == [1] * 4
     assert model.score(BATCH.source[:1].expand(2, -1), torch.tensor([[6], [7]])).isnan().tolist() == [[False], [True]]
@@ -119,7 +118,7 @@ def test_ctc_writes_something_and_only_what_it_may():
 
 def test_mgmo_on_alignments_is_the_literal_sum(monkeypatch):
     model, K, drawn = new(CTC), 6, []
-    monkeypatch.setattr(ctc_mgmo, "draw", lambda *arguments: drawn.append(draw(*arguments)) or drawn[0])
+    monkeypatch.setattr(ctc_mo, "draw", lambda *arguments: drawn.append(draw(*arguments)) or drawn[0])
     ours = CTCMO(model, None, MgmoSettings(samples=K, alpha=0.5, weight=1))(BATCH)["loss"]
 
     log_probs, literal = model(model.encode(BATCH.source)), 0
