@@ -122,7 +122,7 @@ def lab(tmp_path):
     shutil.copytree(ROOT / "results", tmp_path / "results")
     notebook = nbformat.read(ROOT / "nbs/04_analysis.ipynb", 4)
     notebook.cells.append(
-        nbformat.v4.new_code_cell('Explorer(lambda x: Exhibit(str(1 / x)), x=slider("faulty", [1, 0], 1))')
+        nbformat.v4.new_code_cell('Explorer(lambda x: Figure(str(1 / x)), x=slider("faulty", [1, 0], 1))')
     )
     (tmp_path / "nbs").mkdir()
     nbformat.write(notebook, tmp_path / "nbs/04_analysis.ipynb")
