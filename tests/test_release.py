@@ -53,6 +53,14 @@ def test_a_star_import_brings_every_name():
         assert name.partition(".")[0] in found, module
 
 
+def test_a_patch_at_an_old_path_reaches_the_real_function_and_is_undone(monkeypatch):
+    real = pkgutil.resolve_name("mgmo_nb.objectives.glat:glance_at")
+    monkeypatch.setattr("mgmo_nb.beyond.glat.glance_at", print)
+    assert pkgutil.resolve_name("mgmo_nb.objectives.glat:glance_at") is print
+    monkeypatch.undo()
+    assert pkgutil.resolve_name("mgmo_nb.objectives.glat:glance_at") is real
+
+
 def test_every_command_has_its_flags_and_every_recipe_key_its_default():
     now = interface.flags(app)
     assert not {(name, flag) for name, flags in FROZEN["flags"].items() for flag in flags if flag not in now[name]}

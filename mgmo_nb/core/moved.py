@@ -144,12 +144,28 @@ def released_name(module: str, name: str) -> str:
     return next((old.partition(":")[2] for old, new in _MOVED.items() if new == place), name)
 
 # %% ../../nbs/core/moved.ipynb #7cb1e5ba
+_replaced: dict[tuple[ModuleType, str], Any] = {}  # what stood in each place before a program replaced it
+
+
 class _StandIn(ModuleType):
+    "A program that replaces a function, or takes its replacement away again, means the real one."
+
+    def _place(self, name: str) -> tuple[ModuleType, str]:
+        return _new_place(self.__name__.removeprefix("mgmo_nb."), name)
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("__") or isinstance(value, _StandIn):
             super().__setattr__(name, value)
-        else:  # a program that replaces a function means to replace the real one
-            setattr(*_new_place(self.__name__.removeprefix("mgmo_nb."), name), value)
+        else:
+            place = self._place(name)
+            _replaced.setdefault(place, getattr(*place, None))
+            setattr(*place, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name in vars(self) or (place := self._place(name)) not in _replaced:
+            super().__delattr__(name)
+        else:
+            setattr(*place, _replaced.pop(place))
 
 
 def _add_old_names(module: ModuleType, names: list[str]) -> None:

@@ -25,9 +25,14 @@ class SteadyReader(Generic[_Item]):
     name: str
     first: int | None = None  # a checksum
 
-    def __call__(self) -> Iterator[_Item]:
+    def __call__(self) -> Iterable[_Item]:
+        "A list if `read` gives a list, and else a stream."
+        items = self.read()
+        return list(self._checked(items)) if isinstance(items, list) else self._checked(items)
+
+    def _checked(self, items: Iterable[_Item]) -> Iterator[_Item]:
         checksum = 0
-        for item in self.read():
+        for item in items:
             checksum = zlib.crc32(repr(item).encode(), checksum)
             yield item
         if self.first not in (None, checksum):
