@@ -4,6 +4,7 @@ import json
 import re
 import tempfile
 
+import pandas as pd
 import pytest
 from conftest import ROOT
 
@@ -34,18 +35,32 @@ def test_no_widget_is_stored_in_place_of_its_frames():
 
 
 def test_the_readmes_tables_are_the_records():
-    one_pass = Results(ROOT / "results/multi30k").scores.query("split == 'test'")
+    one_pass = Results(ROOT / "results/europarl").scores.query("split == 'test' and system != 'ctc_control'")
+    one_pass = one_pass[one_pass.decoding.isin(["collapsed", "tuned"])]
     two_way = Results(ROOT / "results/multi30k-bt").scores.query("split == 'test' and decoding == 'beam'")
     two_way = two_way[two_way.system.isin(["bilingual", "basic_bt", "e2e_crt"])]
-    beyond = Results(ROOT / "results/multi30k-best").scores.query("split == 'test'")
-    beyond = beyond[beyond.system.isin(["self_trained", "ctc", "best"])]
     expected = [
         (system, *(f"{bleu:.1f}" for bleu in rows.groupby(column, sort=False).bleu.mean()))
-        for scores, column in [(one_pass, "decoding"), (beyond, "decoding"), (two_way, "direction")]
+        for scores, column in [(one_pass, "decoding"), (two_way, "direction")]
         for system, rows in scores.groupby("system", sort=False)
     ]
     readme = (ROOT / "README.md").read_text()
     assert re.findall(r"^\| `(\w+)`.*\| ([\d.]+) \| ([\d.]+) \|$", readme, re.MULTILINE) == expected
+
+
+def test_the_verdicts_intervals_and_the_speeds_are_the_records():
+    def interval(record, *pair):
+        return Results(ROOT / "results" / record).gain(*pair)
+
+    rewards, masks = interval("europarl", "mo", "xe_control", "tuned"), interval("europarl", "mo", "mgmo", "tuned")
+    level = [interval("multi30k", "mgmo", "mo", "collapsed"), interval("multi30k-bt", "e2e_crt", "bt_as_kl", "beam")]
+    expected = [f"{x:.1f} BLEU" for x in (rewards.mean, masks.mean)]
+    expected += [f"{x.low:.1f} to {x.high:.1f})" for x in (rewards, masks)]
+    expected += [f"({x.low:+.1f} to {x.high:+.1f})".replace("-", "−") for x in level]
+    readme, index = (ROOT / "README.md").read_text(), (ROOT / "nbs/index.ipynb").read_text()
+    assert not [text for text in expected if text not in readme or text not in index]
+    ratios = pd.read_csv(ROOT / "results/speed/engines.csv").query("system == 'teacher' and ratio > 1").ratio
+    assert re.findall(r"([\d.]+) times as fast", readme) == [f"{ratio:.1f}" for ratio in ratios]
 
 
 def test_no_stored_output_names_a_folder_of_the_machine_that_ran_it():

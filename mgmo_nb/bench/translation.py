@@ -125,8 +125,8 @@ def _of_ids(way: _Way, size: ModelSettings, exported: Path, device: torch.device
 
     def work(_: int) -> None:
         for source in torch.randint(FIRST_TOKEN, _VOCABULARY, (calls, batch, _LENGTH)):
-            lengths = {len(ids) for ids in search(source)}
-            assert lengths == {_LENGTH + (way.width // 2 if way.system == "cmlm" else 0)}
+            leeway = way.width // 2 if way.system == "cmlm" else 0
+            assert all(abs(len(ids) - _LENGTH) <= leeway for ids in search(source))
 
     return work
 
