@@ -23,7 +23,7 @@ def plot_speed(table: pd.DataFrame) -> Plot:
     for axes, (work, rows) in zip(panels, works, strict=True):
         axes.axvline(1, color=GREY, linewidth=0.6)
         for y, (_, row) in enumerate(rows.iterrows()):
-            colour = BLUE if y == 0 or row.form.startswith(("one pass", "fast")) else ORANGE
+            colour = BLUE if y == 0 or row.form.startswith(("one pass", "fast", "cmlm", "mgmo")) else ORANGE
             axes.plot([row.ratio_low, row.ratio_high], [y, y], color=colour)
             axes.plot(row.ratio, y, "o", color=colour)
             label = f"{row.ratio:.2f}×, {row.ms:,.{0 if row.ms >= 100 else 1}f} ms"
