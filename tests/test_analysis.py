@@ -136,7 +136,7 @@ def test_a_users_run_takes_over_the_menus_that_suit_it(finished, monkeypatch):
     menus = Menus(ROOT / "results")
     runs, two_way, models = menus.runs(), menus.runs(two_way=True), menus.models()
     lengths = Explorer(analyses.by_length, results=runs, systems=systems_of(runs))
-    assert "multi30k" in lengths.view.value
+    assert "europarl" in lengths.view.value
     for name in [finished.folder.name, f' "{finished.folder}" ']:
         menus.open(name)
         assert runs.widget.value.folder == models.widget.value.folder == finished.folder

@@ -48,7 +48,9 @@ def plot_latency(table: pd.DataFrame) -> Plot:
     for (run, system, engine), rows in table.groupby(["run", "system", in_engine], sort=False):
         colour = colours[str(system)]
         marker = "osD^v"[runs.index(run) % 5]
-        label = None if engine else f"{system} ({run})" if len(runs) > 1 else system
+        label = f"{system} ({run})" if len(runs) > 1 else str(system)
+        if label in axes.get_legend_handles_labels()[1]:  # the same system, in another engine
+            label = ""
         look: dict[str, Any] = {"markerfacecolor": "white", "linestyle": ":"} if engine else {}
         axes.plot(rows.ms, rows.bleu, marker=marker, color=colour, linewidth=1, markersize=5, label=label, **look)
     for row in table.sort_values("bleu").drop_duplicates("way", keep="last").to_dict("records"):
