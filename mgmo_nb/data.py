@@ -43,6 +43,11 @@ class Batch(NamedTuple):
         "A whole update, from lists of ids."
         return cls(pad(sources), pad(targets), len(targets), sum(map(len, targets)))
 
+    @property
+    def own_tokens(self) -> int:
+        "The target tokens of this part alone."
+        return int((self.target != PAD).sum())
+
     def flipped(self) -> "Batch":
         "A whole update, in the other direction."
         return Batch(self.target, self.source, self.sentences, int((self.source != PAD).sum()))

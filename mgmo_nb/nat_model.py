@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from .data import Batch
 from .models.decoding import Decoding
-from .models.transformer import Encoded, ModelSettings, Output, Transformer, padding_bias
+from .models.transformer import Candidates, Encoded, ModelSettings, Output, Transformer, padding_bias
 from .objectives.cross_entropy import token_loss
 from .objectives.objective import Objective
 from .text.tokenizer import MASK, PAD
@@ -83,6 +83,11 @@ class CMLM(Transformer):
             self, source, decoding.length_candidates, decoding.passes, ratio, decoding.adjacent_lengths
         )
 
+    def candidates(self, source: Tensor, decoding: Decoding, count: int) -> Candidates:
+        count = max(count, decoding.length_candidates)
+        ratio = decoding.length_ratio or 1.0
+        return _candidates(self, source, count, decoding.passes, ratio, decoding.adjacent_lengths)
+
 # %% ../nbs/01_nat_model.ipynb #9ef03b8c
 def choose_positions(real: Tensor, count: Tensor) -> Tensor:
     "Of each row's `real` positions `[..., T]`, `count` `[...]` chosen uniformly."
@@ -152,17 +157,22 @@ def _candidate_lengths(log_p: Tensor, count: int, adjacent: bool) -> Tensor:
     return lengths.where(top.isfinite(), lengths[:, :1])  # fewer lengths may be allowed than were asked for
 
 
+def _candidates(model: CMLM, source: Tensor, count: int, passes: int, ratio: float, adjacent: bool) -> Candidates:
+    "A translation at each of a sentence's lengths, scored by its mean log-probability."
+    encoded = model.encode(source)
+    lengths = _candidate_lengths(model.length_log_probs(encoded), count, adjacent)  # [B, C]
+    lengths = (ratio * lengths).round().long().clamp(min=1).minimum(model.length_limit(encoded.lengths)[:, None])
+    sentences = torch.arange(len(source), device=source.device).repeat_interleave(lengths.shape[1])
+    output = mask_predict(model, encoded.select(sentences), lengths.flatten(), passes)
+    return Candidates(output, sentences, output.log_probs.sum(1) / lengths.flatten())
+
+
 @torch.no_grad()
 def best_candidate(
     model: CMLM, source: Tensor, candidates: int = 5, passes: int = 1, ratio: float = 1.0, adjacent: bool = False
 ) -> Output:
     "Translate `[B, S]` ids at several lengths each, and keep the most confident result."
-    encoded = model.encode(source)
-    lengths = _candidate_lengths(model.length_log_probs(encoded), candidates, adjacent)  # [B, C]
-    lengths = (ratio * lengths).round().long().clamp(min=1).minimum(model.length_limit(encoded.lengths)[:, None])
-    sentences = torch.arange(len(source), device=source.device)
-    copies = encoded.select(sentences.repeat_interleave(lengths.shape[1]))
-    ids, log_probs = mask_predict(model, copies, lengths.flatten(), passes)
-    confidence = log_probs.sum(1).view_as(lengths) / lengths
-    best = sentences * lengths.shape[1] + confidence.argmax(1)
+    (ids, log_probs), _, scores = _candidates(model, source, candidates, passes, ratio, adjacent)
+    scores = scores.view(len(source), -1)  # [B, C]
+    best = torch.arange(len(source), device=source.device) * scores.shape[1] + scores.argmax(1)
     return Output(ids[best], log_probs[best])

@@ -42,6 +42,7 @@ def trained(folder):
 
 
 def write_corpus(prefix, pairs):
+    Path(prefix).parent.mkdir(parents=True, exist_ok=True)
     for language, lines in zip(["en", "de"], zip(*pairs, strict=True), strict=True):
         Path(f"{prefix}.{language}").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     return prefix

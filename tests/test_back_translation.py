@@ -333,7 +333,7 @@ def test_own_monolingual_text_is_cleaned_and_filtered(tmp_path, pairs):
     changes |= {"data.mono_source": f"{alone}.en", "data.mono_target": f"{alone}.de"}
     notes = mgmo_nb.run(TINY_BT, tmp_path / "run", changes=changes, scale=0.01).about["notes"]
     assert "Kept 90 of 90" in notes[0] and "Kept 10 of 14" in notes[1] and "3 for standing in a held-out" in notes[1]
-    data = PreparedData(next(tmp_path.glob("run/stages/data-*")))
+    data = PreparedData(next(tmp_path.glob("run/stages/monolingual-*")))
     kept = [data.tokenizer.decode(ids.tolist()) for (ids,) in islice(data.monolingual("de"), 11)]
     assert kept == [*(german for _, german in pairs[110:120]), "Neu."]
 

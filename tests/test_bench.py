@@ -13,7 +13,7 @@ from mgmo_nb.bench.suite import benchmark, format_benchmark
 from mgmo_nb.bench.timing import Bench, race, summarise
 from mgmo_nb.inference import ctranslate
 from mgmo_nb.models.transformer import ModelSettings
-from mgmo_nb.runs.runner import Request
+from mgmo_nb.runs.request import Request
 
 pytest.importorskip("ctranslate2", reason="needs the extra mgmo_nb[ctranslate2]")
 

@@ -18,7 +18,7 @@ from mgmo_nb.nat_model import CMLMLoss
 from mgmo_nb.pipeline import baseline
 from mgmo_nb.pipeline.stage import in_order
 from mgmo_nb.runs import base_models
-from mgmo_nb.runs.runner import Request
+from mgmo_nb.runs.request import Request
 
 LOSS = "return -(q * rewards.detach()).sum(-1).mean()"
 

@@ -14,7 +14,7 @@ from mgmo_nb.nat_model import CMLMLoss
 from mgmo_nb.report.analyses import sweep_result
 from mgmo_nb.report.results import Results
 from mgmo_nb.report.sweeps import Sweep
-from mgmo_nb.runs.runner import Request
+from mgmo_nb.runs.request import Request
 from mgmo_nb.runs.sweep import sweep
 
 PLUGIN = Path(__file__).with_name("plugin.py")

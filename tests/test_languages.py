@@ -18,7 +18,7 @@ from mgmo_nb.data import pad
 from mgmo_nb.metrics.rewards import make_reward
 from mgmo_nb.metrics.scores import Scorer, word_counts
 from mgmo_nb.report.outputs import sentences_of
-from mgmo_nb.runs.runner import Request
+from mgmo_nb.runs.request import Request
 from mgmo_nb.text.tokenizer import Tokenizer
 
 TEXTS = {  # two sentences each of a hypothesis and of two references

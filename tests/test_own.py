@@ -13,7 +13,7 @@ from conftest import ROOT, TINY, mgmo, trained, weights, write_corpus
 import mgmo_nb
 from mgmo_nb import MgmoError
 from mgmo_nb.core.files import write_lines
-from mgmo_nb.runs.runner import Request
+from mgmo_nb.runs.request import Request
 from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import Tokenizer
 

@@ -8,7 +8,7 @@ from conftest import TINY, mgmo, trained, weights
 
 import mgmo_nb
 from mgmo_nb.metrics.scores import corpus_bleu
-from mgmo_nb.runs.runner import Request
+from mgmo_nb.runs.request import Request
 
 
 def test_a_given_teacher_leads_to_the_students_of_the_whole_run(finished, own, tmp_path):

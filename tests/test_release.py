@@ -18,6 +18,7 @@ from conftest import ROOT, mgmo, trained, weights
 import mgmo_nb
 from mgmo_nb.cli import app
 from mgmo_nb.runs.recipe import Recipe, load_recipe
+from mgmo_nb.text.grammar import toy_corpus
 from mgmo_nb.training.trainer import Stepper
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -114,4 +115,12 @@ def test_its_finished_run_opens_whole_and_nothing_is_trained_again(stored, tmp_p
 def test_its_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(stored, tmp_path, updates):
     folder = shutil.copytree(stored / "interrupted", tmp_path / "run")
     mgmo_nb.run(make_runs.RECIPE, folder, changes=make_runs.LONGER)
-    assert len(updates) == 2 and weights(folder) == weights(stored / "unbroken")
+    assert len(updates) == 2 and weights(folder) == weights(stored / "unbroken") | {
+        "mine": weights(stored / "finished")["mine"]
+    }
+
+
+def test_its_run_takes_another_test_set_and_keeps_the_users_system(stored, tmp_path, updates):
+    folder = shutil.copytree(stored / "finished", tmp_path / "run")
+    results = mgmo_nb.run(make_runs.RECIPE, folder, changes={"data.test": toy_corpus()["test"][-7:]})
+    assert not updates and weights(folder) == weights(stored / "finished") and len(results.of("mine", "plain")) == 7

@@ -14,7 +14,8 @@ from mgmo_nb import MgmoError, Translator
 from mgmo_nb.inference.translator import Hypothesis
 from mgmo_nb.pipeline.stage import Job
 from mgmo_nb.report.results import Results
-from mgmo_nb.runs.recipe import built_in_recipes, load_recipe
+from mgmo_nb.runs.recipe import load_recipe
+from mgmo_nb.runs.recipe_files import built_in_recipes
 from mgmo_nb.systems import training
 from mgmo_nb.systems.distillation import distill
 from mgmo_nb.text.store import TokenStore

@@ -13,7 +13,7 @@ from mgmo_nb.pipeline import workers
 from mgmo_nb.report.results import Results
 from mgmo_nb.report.sweeps import Sweep
 from mgmo_nb.runs.record import write_record
-from mgmo_nb.runs.runner import Request
+from mgmo_nb.runs.request import Request
 from mgmo_nb.runs.sweep import _points, sweep
 
 

@@ -17,7 +17,7 @@ import mgmo_nb
 from mgmo_nb import MgmoError
 from mgmo_nb.metrics.scores import literature_bleu
 from mgmo_nb.runs.recipe import load_recipe
-from mgmo_nb.runs.runner import Request
+from mgmo_nb.runs.request import Request
 from mgmo_nb.text.downloads import WMT, wmt_files
 from mgmo_nb.text.lines import read_lines
 

@@ -20,7 +20,8 @@ import pyarrow.parquet as pq
 from .timing import new_process
 from ..data import batches
 from ..text.cleaning import CleaningSettings
-from ..text.corpus import DataSettings, open_corpus
+from ..text.corpus import open_corpus
+from ..text.data_settings import DataSettings
 from ..text.prepared import prepare_data
 from ..text.store import TokenStore
 from ..text.tokenizer import TokenizerSettings

@@ -37,7 +37,7 @@ def bench_crt(bench: Bench) -> pd.DataFrame:
     device = bench.device
     check_monolingual(recipe.data)
     tune_memory()
-    start = BackTranslationStart.load(*bench.built(plan.data, plan.two_bases, *plan.priors.values()))
+    start = BackTranslationStart.load(*bench.built(plan.monolingual, plan.two_bases, *plan.priors.values()))
     models = start.models
     priors = start.priors
     texts = start.texts

@@ -50,7 +50,7 @@ def bench_gradient(bench: Bench) -> pd.DataFrame:
     plan = bench.plan
     recipe = plan.recipe
     check_monolingual(recipe.data)
-    start = BackTranslationStart.load(*bench.built(plan.data, plan.two_bases, *plan.priors.values()))
+    start = BackTranslationStart.load(*bench.built(plan.monolingual, plan.two_bases, *plan.priors.values()))
     settings = variant("e2e_crt", recipe.bt.but(lam=1))
     objective = BackTranslation(start.models, start.priors, start.texts, settings, recipe.teacher.label_smoothing)
     objective.to(bench.device).eval()

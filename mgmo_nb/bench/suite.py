@@ -24,7 +24,7 @@ from .updates import bench_gleu, bench_mgmo, bench_teacher
 from ..core.messages import MgmoError, say
 from ..core.settings import suggest
 from ..inference.ctranslate import ctranslate2_fault
-from ..runs.runner import Request
+from ..runs.request import Request
 from ..training.hardware import code_version, describe
 
 # %% ../../nbs/bench/suite.ipynb #77527dc8

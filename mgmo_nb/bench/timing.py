@@ -25,8 +25,8 @@ from ..inference.pretrained import pretrained_models
 from ..pipeline.cache import StageCache
 from ..pipeline.stage import Stage
 from ..runs.plan import Plan
+from ..runs.request import Request
 from ..runs.run_folder import claim
-from ..runs.runner import Request
 from ..training.hardware import choose_device, peak_memory_gb, uses_bf16
 
 # %% ../../nbs/bench/timing.ipynb #9fd4a26f

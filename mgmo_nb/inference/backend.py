@@ -64,6 +64,16 @@ class Backend:
         "The log-probability of each target of one batch."
         raise MgmoError("An export can only translate. Load the model that it was made from.")
 
+    def mean_score(self, sources: Sequence[Ids], targets: Sequence[Ids]) -> list[float]:
+        "What a search would rank each target of one batch by."
+        return [total / len(ids) for total, ids in zip(self.score(sources, targets), targets, strict=True)]
+
+    def candidates(
+        self, sources: Sequence[Ids], decoding: Decoding, count: int
+    ) -> list[list[tuple[float, Hypothesis]]]:
+        "For each source of one batch, some translations with their scores."
+        raise MgmoError("An export gives one translation, and no score. Load the model that it was made from.")
+
     def save(self, folder: Path, tokenizer: Tokenizer, about: About) -> None:
         "Write a model folder."
         raise MgmoError(

@@ -18,6 +18,7 @@ from ..core.files import read_versioned, write_bytes, write_json
 from ..core.messages import MgmoError
 from .backend import About
 from .export_folder import is_export
+from .huggingface_settings import is_huggingface
 from .pretrained import find_model
 from ..models.ctc import CTC
 from ..models.teacher import Teacher
@@ -27,7 +28,8 @@ from ..text.cleaning import CleaningSettings
 from ..text.tokenizer import Tokenizer
 
 # %% ../../nbs/inference/model_folder.ipynb #054370e9
-_FORMAT = 1
+_FORMAT = 2  # which adds weights in 8 bits; a folder without any is still written as format 1
+_SCALE = ".row_scale"
 KINDS: dict[str, type[Transformer]] = {kind.kind: kind for kind in (Teacher, CMLM, CTC)}
 
 
@@ -40,12 +42,28 @@ def check_free_for_model(folder: Path) -> None:
         raise MgmoError(f"{folder} holds other files than a model's. Name a new or an empty folder.")
 
 
-def save_model(folder: Path, model: Transformer, tokenizer: Tokenizer, about: About) -> None:
+def _in_bytes(weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    "Each matrix as whole numbers from −127 to 127, beside a scale for each row."
+    stored = dict(weights)
+    for name, matrix in weights.items():
+        if matrix.dim() == 2:
+            scale = stored[name + _SCALE] = matrix.float().abs().amax(1, keepdim=True).clamp(min=1e-12) / 127
+            stored[name] = (matrix / scale).round().to(torch.int8)
+    return stored
+
+
+def _from_bytes(stored: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    weights = {name: x for name, x in stored.items() if not name.endswith(_SCALE)}
+    return {name: x * stored[name + _SCALE] if x.dtype == torch.int8 else x for name, x in weights.items()}
+
+
+def save_model(folder: Path, model: Transformer, tokenizer: Tokenizer, about: About, int8: bool = False) -> None:
     "Write a model folder. The config comes last, so a folder that has one is whole."
     tokenizer.save(folder)
-    write_bytes(folder / "model.safetensors", safetensors.torch.save(model.state_dict()))
+    weights = _in_bytes(model.state_dict()) if int8 else model.state_dict()
+    write_bytes(folder / "model.safetensors", safetensors.torch.save(weights))
     config = {
-        "format": _FORMAT,
+        "format": 2 if int8 else 1,
         "kind": model.kind,
         "size": dict(model.size),
         "max_tokens": model.max_tokens,
@@ -60,6 +78,10 @@ def load_model(folder: Path) -> tuple[Transformer, Tokenizer, About]:
     folder = find_model(folder)
     if is_export(folder):
         raise MgmoError(f"{folder} is an export, which can only translate. Name the model that it was made from.")
+    if (folder / "huggingface.json").is_file() or is_huggingface(str(folder)):
+        raise MgmoError(
+            f"{folder} is a model from Hugging Face. It can be a run.teacher_model, and nothing else of ours."
+        )
     for name in ("config.json", "tokenizer.model", "model.safetensors"):
         if not (folder / name).is_file():
             raise MgmoError(
@@ -76,7 +98,7 @@ def load_model(folder: Path) -> tuple[Transformer, Tokenizer, About]:
     try:
         tokenizer = Tokenizer.load(folder)
         size = ModelSettings(**config["size"])
-        weights = safetensors.torch.load_file(folder / "model.safetensors")
+        weights = _from_bytes(safetensors.torch.load_file(folder / "model.safetensors"))
         if size.weights > sum(tensor.numel() for tensor in weights.values()):  # before that much memory is taken
             raise ValueError("its config names a larger model than its weights fill")
         max_tokens = CleaningSettings(max_tokens=config["max_tokens"]).max_tokens

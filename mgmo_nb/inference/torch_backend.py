@@ -16,11 +16,19 @@ from ..data import pad
 from .backend import About, Backend, Hypothesis, Ids
 from .model_folder import load_model, save_model
 from ..models.decoding import Decoding
-from ..models.transformer import Transformer
+from ..models.transformer import Output, Transformer
 from ..text.tokenizer import PAD, Tokenizer
 from ..training.hardware import choose_device
 
 # %% ../../nbs/inference/torch_backend.ipynb #a5030dca
+def _unpadded(output: Output) -> list[Hypothesis]:
+    hypotheses = []
+    for ids, log_probs in zip(output.ids.tolist(), output.log_probs.tolist(), strict=True):
+        length = len(ids) - ids.count(PAD)
+        hypotheses.append(Hypothesis(ids[:length], log_probs[:length]))
+    return hypotheses
+
+
 class TorchBackend(Backend):
     "Any `Transformer`, on the device where its weights are."
 
@@ -40,12 +48,21 @@ class TorchBackend(Backend):
 
     @torch.no_grad()
     def generate(self, sources: Sequence[Ids], decoding: Decoding) -> list[Hypothesis]:
-        output = self.model.generate(self._padded(sources), decoding)
-        hypotheses = []
-        for ids, log_probs in zip(output.ids.tolist(), output.log_probs.tolist(), strict=True):
-            length = len(ids) - ids.count(PAD)
-            hypotheses.append(Hypothesis(ids[:length], log_probs[:length]))
-        return hypotheses
+        return _unpadded(self.model.generate(self._padded(sources), decoding))
+
+    @torch.no_grad()
+    def candidates(
+        self, sources: Sequence[Ids], decoding: Decoding, count: int
+    ) -> list[list[tuple[float, Hypothesis]]]:
+        output, sentences, scores = self.model.candidates(self._padded(sources), decoding, count)
+        found: list[list[tuple[float, Hypothesis]]] = [[] for _ in sources]
+        for sentence, score, hypothesis in zip(sentences.tolist(), scores.tolist(), _unpadded(output), strict=True):
+            found[sentence].append((score, hypothesis))
+        return found
+
+    @torch.no_grad()
+    def mean_score(self, sources: Sequence[Ids], targets: Sequence[Ids]) -> list[float]:
+        return self.model.mean_score(self._padded(sources), self._padded(targets)).tolist()
 
     @torch.no_grad()
     def score(self, sources: Sequence[Ids], targets: Sequence[Ids]) -> list[float]:

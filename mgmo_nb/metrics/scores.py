@@ -15,10 +15,10 @@ from typing import Any, Literal
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.metrics.base import Metric
-from sacrebleu.significance import PairedTest
 
 from ..core.messages import MgmoError, warn
 from .intervals import COUNTS
+from .paired import Resampled, paired_test
 from .words import bleu_metric, is_unspaced, warn_if_unspaced, word_spacer
 
 # %% ../../nbs/metrics/scores.ipynb #7b77d4b8
@@ -80,6 +80,7 @@ class Scorer:
         self.language = language
         self.references = self._fold(references)
         self._all_references = [self.references, *map(self._fold, more_references)]
+        self._resampled: dict[tuple[str, ...], Resampled] = {}
 
     def _fold(self, lines: Sequence[str]) -> list[str]:
         return [
@@ -137,14 +138,21 @@ class Scorer:
         counts = np.array([[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores])
         return dict(zip(COUNTS, counts.T, strict=True))
 
-    def compare(self, hypotheses: Sequence[str], baseline: Sequence[str]) -> tuple[float, float]:
-        "The gain in BLEU over `baseline`, and its p-value under sacreBLEU's paired bootstrap."
-        systems = [("baseline", self._prepare(baseline)), ("system", self._prepare(hypotheses))]
-        test = PairedTest(systems, {"BLEU": self._bleu()}, self._all_references, test_type="bs", n_samples=_RESAMPLES)
-        results: Any = test()[1]
-        theirs, ours = results["BLEU"]
-        gain = ours.score - theirs.score
-        return gain, ours.p_value if gain else 1.0  # with no difference at all, the formula gives its smallest p
+    def _resample(self, hypotheses: Sequence[str], name: str) -> Resampled:
+        key = (name, *self._prepare(hypotheses))
+        if key not in self._resampled:
+            metric: Any = self._bleu() if name == "bleu" else CHRF(lowercase=self.lowercase)
+            counts = np.array(metric._extract_corpus_statistics(key[1:], self._all_references), dtype=float)
+            self._resampled[key] = Resampled.of(
+                counts, lambda sums: np.array([metric._compute_score_from_stats(row).score for row in sums.tolist()])
+            )
+        return self._resampled[key]
+
+    def compare(
+        self, hypotheses: Sequence[str], baseline: Sequence[str], metric: Literal["bleu", "chrf"] = "bleu"
+    ) -> tuple[float, float]:
+        "The gain over `baseline`, and its p-value under the paired bootstrap."
+        return paired_test(self._resample(hypotheses, metric), self._resample(baseline, metric))
 
 # %% ../../nbs/metrics/scores.ipynb #5a4edfa0
 LiteratureBleu = Literal["", "tokenised", "folded"]

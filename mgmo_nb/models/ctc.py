@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from .decoding import Decoding
 from .kernels import linear
-from .transformer import Encoded, ModelSettings, Output, Transformer, padding_bias, sinusoids
+from .transformer import Candidates, Encoded, ModelSettings, Output, Transformer, padding_bias, sinusoids
 from ..text.tokenizer import BOS, FIRST_TOKEN, MASK, PAD
 
 # %% ../../nbs/models/ctc.ipynb #a0f26a60
@@ -85,6 +85,14 @@ class CTC(Transformer):
 
     def score(self, source: Tensor, target: Tensor) -> Tensor:
         return token_shares(self, source, target)
+
+    def candidates(self, source: Tensor, decoding: Decoding, count: int) -> Candidates:
+        "The best paths at the model's length and at some around it."
+        ratio = decoding.length_ratio or 1.0
+        paths = [best_path(self, source, ratio * 1.07**step) for step in range(-count, count + 1)]
+        scores = torch.cat([self.mean_score(source, path.ids) for path in paths])
+        sentences = torch.arange(len(source), device=source.device).repeat(len(paths))
+        return Candidates(Output.joined(paths), sentences, scores)
 
 
 def slots_of(encoded: Encoded) -> Tensor:

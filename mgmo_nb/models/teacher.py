@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .decoding import Decoding
-from .transformer import Encoded, Output, Transformer
+from .transformer import Candidates, Encoded, Output, Transformer
 from ..text.tokenizer import BOS, EOS, FIRST_TOKEN, PAD
 
 # %% ../../nbs/models/teacher.ipynb #c671f9ec
@@ -60,10 +60,23 @@ class Teacher(Transformer):
     def generate(self, source: Tensor, decoding: Decoding) -> Output:
         return beam_search(self, source, decoding.beam)
 
+    def mean_score(self, source: Tensor, target: Tensor) -> Tensor:
+        "The end counts as a token, or a translation would gain by breaking off."
+        ended = with_end(target)
+        log_probs = self.logits(self(self.encode(source), target)).log_softmax(-1, dtype=torch.float32)
+        return log_probs.gather(-1, ended[..., None])[..., 0].where(ended != PAD, 0).sum(1) / (ended != PAD).sum(1)
+
+    def candidates(self, source: Tensor, decoding: Decoding, count: int) -> Candidates:
+        "Every translation that finishes in a beam of at least `count`."
+        found: list[Candidates] = []
+        beam_search(self, source, max(decoding.beam, count), found)
+        outputs, sentences, scores = zip(*found, strict=True)
+        return Candidates(Output.joined(outputs), torch.cat(sentences), torch.cat(scores))
+
 # %% ../../nbs/models/teacher.ipynb #483294b3
 @torch.no_grad()
-def beam_search(model: Teacher, source: Tensor, beam: int) -> Output:
-    "Translate `[B, S]` ids; no sentence's result depends on the others."
+def beam_search(model: Teacher, source: Tensor, beam: int, found: list[Candidates] | None = None) -> Output:
+    "Translate `[B, S]` ids; no sentence's result depends on the others. `found` gains all that finish."
     count = len(source)
     encoded = model.encode(source)
     limit = model.length_limit(model.source_lengths(encoded))
@@ -97,6 +110,10 @@ def beam_search(model: Teacher, source: Tensor, beam: int) -> Output:
             best.log_probs[sentences, :length] = log_probs[rows]
             best_score[sentences] = score[better]
             finished[live] += ends.sum(1)
+            if found is not None:
+                (rows,) = torch.where((ends & ended.isfinite()).flatten())
+                output = Output(ids[rows, 1:], log_probs[rows])
+                found.append(Candidates(output, live[rows // beam], ended.flatten()[rows] / (length + 1)))
 
         (going,) = torch.where(finished[live] < beam)
         if len(going) == 0:

@@ -18,8 +18,8 @@ from .tokens import Html, token_table
 from ..pipeline.cache import StageCache
 from ..pipeline.stage import Stage
 from ..report.results import Results
+from ..runs.request import Request
 from ..runs.run_folder import claim
-from ..runs.runner import Request
 from ..systems.back_translation import BackTranslationStart
 from ..text.lines import read_lines
 from ..training.hardware import choose_device
@@ -87,4 +87,4 @@ def toy_bt_start() -> BackTranslationStart:
     "What the toy-bt recipe's fine-tuning starts from, trained now if it has not been."
     request = Request.of("toy-bt")
     plan = request.plan()
-    return BackTranslationStart.load(*_finished(request, [plan.data, plan.two_bases, *plan.priors.values()]))
+    return BackTranslationStart.load(*_finished(request, [plan.monolingual, plan.two_bases, *plan.priors.values()]))

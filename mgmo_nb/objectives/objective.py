@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from ..data import Batch
+from ..text.tokenizer import PAD
 
 # %% ../../nbs/objectives/objective.ipynb #15d862cd
 class Pairs(NamedTuple):
@@ -18,6 +19,10 @@ class Pairs(NamedTuple):
 
     side: int
     batch: Batch
+
+    @property
+    def own_tokens(self) -> int:
+        return self.batch.own_tokens
 
 
 class Monolingual(NamedTuple):
@@ -28,6 +33,10 @@ class Monolingual(NamedTuple):
     rows: Tensor  # [B]: their places in the memory
     tokens: int  # of this language in the whole update, ends included
     progress: float  # through training, from 0 to 1
+
+    @property
+    def own_tokens(self) -> int:
+        return int((self.sentences != PAD).sum())
 
 # %% ../../nbs/objectives/objective.ipynb #2e15e830
 class Objective(nn.Module):

@@ -21,7 +21,7 @@ from .definitions import Definition, read_definitions
 
 # %% ../../nbs/pipeline/baseline.ipynb #2aa1f560
 _PLUMBING = (  # edits here train nothing again; any other module, a new one too, belongs to the methods
-    *"core text data training inference pipeline systems analysis report runs notebook bench cli".split(),
+    *"core text data training inference pipeline systems analysis report runs notebook bench commands cli".split(),
     *"metrics.files metrics.intervals metrics.scores metrics.words".split(),
 )
 

@@ -10,6 +10,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,12 @@ import torch
 from ..core.files import read_json, write_json
 from ..core.messages import MgmoError, say
 from ..core.plugins import loaded_plugins
+from ..core.progress import working_on
+from ..core.stopping import interruptible, stop, stop_is_due
 from .stage import Job, Stage, differences, in_order
 from .workers import run_side_by_side
 from ..training.hardware import code_version, describe, peak_memory_gb, tune_memory
+from ..training.monitor import Watchers
 from ..training.processes import ProcessGroup
 
 # %% ../../nbs/pipeline/cache.ipynb #ee2f8765
@@ -34,14 +38,32 @@ class StageCache:
     folder: Path
     device: torch.device
     team: ProcessGroup = ProcessGroup()
+    watchers: Watchers = Watchers()
+
+    @cached_property
+    def _adopted(self) -> dict[str, Path]:
+        "The folders that serve a stage of another name, by that stage's key."
+        keys = {read_json(path)["key"]: path.parent for path in sorted(self.folder.glob(f"*/{_IN_FORCE}"))}
+        return {key: folder for key, folder in keys.items() if key != folder.name}
 
     def path(self, stage: Stage) -> Path:
         "The stage's folder. If the first release made it under another name, that folder serves."
         own = self.folder / stage.key
-        if own.exists() or not (old := self.folder / stage.released_key).is_dir():
-            return own
-        is_another_stages = (old / _IN_FORCE).exists() and read_json(old / _IN_FORCE)["key"] != stage.key
-        return own if is_another_stages else old
+        if own.exists() or stage.key in self._adopted:
+            return self._adopted.get(stage.key, own)
+        old = self.folder / stage.released_key
+        return old if old.is_dir() and old not in self._adopted.values() else own
+
+    def adopt(self, stages: Iterable[Stage]) -> None:
+        "Give each folder of the first release to the first of the stages that it serves, for good."
+        for stage in in_order(stages):
+            if (path := self.path(stage)).name != stage.key and stage.key not in self._adopted:
+                write_json(path / _IN_FORCE, _in_force(stage))
+                self._adopted[stage.key] = path
+
+    def key_of(self, folder_name: str) -> str:
+        "The key of the stage that a folder serves."
+        return next((key for key, path in self._adopted.items() if path.name == folder_name), folder_name)
 
     def record(self, stage: Stage) -> dict[str, Any]:
         "What a finished stage noted about itself."
@@ -58,16 +80,22 @@ class StageCache:
         earlier = [path.parent for path in self.folder.glob(f"{stage.name}-{'?' * 10}/done.json")]
         if not earlier or self.path(stage) in earlier:
             return
+        if stage.name in [need.name for need in stage.needs]:
+            return say(f"{stage.name} is trained on from the finished one.")
         records = [read_json(folder / _IN_FORCE)["in_force"] for folder in earlier if (folder / _IN_FORCE).exists()]
         unedited = {name: value for name, value in stage.in_force.items() if not name.startswith("the code of")}
         if found := min((differences(record, stage.in_force) for record in records or [unedited]), key=len):
             say(f"{stage.name} is made anew, beside the earlier one: {'; '.join(found)}.")
+            if len(found) == 1 and found[0].startswith(("training.updates", "training.epochs")):
+                say("To train the earlier one on instead, leave its budget as it was, and set its more_updates.")
 
-    def build(self, stages: Iterable[Stage], jobs: int = 1) -> None:
-        "Finish the stages and what they need, `jobs` at a time."
+    def build(
+        self, stages: Iterable[Stage], jobs: int = 1, on_finished: Callable[[Stage], None] = lambda stage: None
+    ) -> None:
+        "Finish the stages and what they need, `jobs` at a time. `on_finished` hears of each, finished now or before."
         if jobs > 1 and self.team.size > 1:
             raise MgmoError("Processes that were launched together share each stage. Leave out --jobs.")
-        every = in_order(stages)
+        self.adopt(every := in_order(stages))
         waiting = [stage for stage in every if not self.finished(stage)]
         if jobs > 1 and not loaded_plugins() and any(stage.runs_users_code for stage in waiting):
             raise MgmoError("Other processes cannot see code that you added here. Leave out jobs, or make it a plugin.")
@@ -75,23 +103,36 @@ class StageCache:
             say(f"{len(every) - len(waiting)} of {len(every)} stages are finished already.")
         if waiting:
             say(f"Running on {self.device}: {describe(self.device)}.")
-        for stage in waiting:
-            if not any(need in waiting for need in stage.needs):  # the others follow from these
-                self._explain(stage)
         for stage in every:
-            if self.path(stage).name != stage.key:  # so that no other stage takes the first release's folder too
-                write_json(self.path(stage) / _IN_FORCE, _in_force(stage))
-        while waiting and (jobs == 1 or not waiting[0].needs):  # first stages read the user's text, in this process
-            stage = waiting.pop(0)
-            group = self.team if hasattr(stage.make, "together") else ProcessGroup()
-            group.call(_make, *self._call(stage))
-        calls = {stage.key: (*self._call(stage), ProcessGroup()) for stage in waiting}
-        needs = {stage.key: {need.key for need in stage.needs} for stage in waiting}
-        run_side_by_side(_make, calls, needs, jobs, share_gpus=self.device == torch.device("cuda"))
+            if stage not in waiting:
+                on_finished(stage)
+            elif not any(need in waiting for need in stage.needs):  # the others follow from these
+                self._explain(stage)
 
-    def _call(self, stage: Stage) -> tuple[Any, ...]:
+        here = {stage.key for stage in in_order(waiting if jobs == 1 else filter(_reads_users_text, waiting))}
+        for stage in [stage for stage in waiting if stage.key in here]:
+            group = self.team if hasattr(stage.make, "together") else ProcessGroup()
+            group.call(_make, *self._call(stage, self.watchers))
+            waiting.remove(stage)
+            on_finished(stage)
+            if waiting and stop_is_due():
+                stop()
+        by_key = {stage.key: stage for stage in waiting}
+        unseen = replace(self.watchers, draw=None)  # a worker cannot draw in the notebook
+        calls = {key: (*self._call(stage, unseen), ProcessGroup()) for key, stage in by_key.items()}
+        needs = {key: {need.key for need in stage.needs} for key, stage in by_key.items()}
+        share_gpus = self.device == torch.device("cuda")
+        run_side_by_side(_make, calls, needs, jobs, share_gpus, lambda key: on_finished(by_key[key]))
+
+    def _call(self, stage: Stage, watchers: Watchers) -> tuple[Any, ...]:
         inputs = {name: self.path(value) if isinstance(value, Stage) else value for name, value in stage.inputs.items()}
-        return stage.make, Job(stage.name, self.path(stage), self.device), inputs, stage.identity, _in_force(stage)
+        job = Job(stage.name, self.path(stage), self.device, watchers=watchers)
+        return stage.make, job, inputs, stage.identity, _in_force(stage)
+
+
+def _reads_users_text(stage: Stage) -> bool:
+    "Such a stage runs in this process, since a reader cannot be sent to another."
+    return not stage.needs or "corpus" in stage.inputs
 
 
 def _in_force(stage: Stage) -> dict[str, Any]:
@@ -116,8 +157,12 @@ def _make(
     if team.leads:
         write_json(job.folder / _IN_FORCE, in_force)
     started = time.perf_counter()
+    watchers = job.watchers if team.leads else Watchers()
+    if watchers.log_dir:
+        watchers = replace(watchers, log_dir=watchers.log_dir / job.folder.name)
     try:
-        facts = make(replace(job, team=team), **inputs) or {}
+        with working_on(job.name), interruptible():
+            facts = make(replace(job, team=team, watchers=watchers), **inputs) or {}
     except (MemoryError, RuntimeError) as error:
         if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(error):
             raise

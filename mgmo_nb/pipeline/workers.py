@@ -25,6 +25,7 @@ import torch
 
 from ..core.messages import MgmoError, show_warning
 from ..core.plugins import load_plugin, loaded_plugins
+from ..core.stopping import Stopped, deadline, listen, stop, stop_is_due, was_signalled
 from ..training.processes import launched
 
 # %% ../../nbs/pipeline/workers.ipynb #54977d0c
@@ -44,7 +45,7 @@ def jobs_at_hand(device: torch.device) -> int:
 
 
 def _start_worker(
-    threads: int, lifeline: Connection, gpus: list[str], started: "Synchronized[int]", plugins: list[Path]
+    threads: int, lifeline: Connection, gpus: list[str], started: "Synchronized[int]", plugins: list[Path], end: float
 ) -> None:
     def watch() -> None:
         wait_for_pipe([lifeline])
@@ -56,6 +57,7 @@ def _start_worker(
         started.value += 1
     torch.set_num_threads(threads)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    listen(end)
     warnings.showwarning = show_warning
     threading.Thread(target=watch, daemon=True).start()
     for plugin in plugins:
@@ -68,6 +70,7 @@ def run_side_by_side(
     needs: Mapping[str, set[str]],
     jobs: int,
     share_gpus: bool = False,
+    on_finished: Callable[[str], None] = lambda name: None,
 ) -> None:
     "Make the named `calls` of `function` in `jobs` processes, each after the calls that it `needs`."
     if not calls:
@@ -77,18 +80,35 @@ def run_side_by_side(
     theirs, ours = context.Pipe(duplex=False)
     waiting = list(calls)
     running: dict[Future[None], str] = {}
-    start = (threads, theirs, _gpus() if share_gpus else [], context.Value("i", 0), loaded_plugins())
+    start = (threads, theirs, _gpus() if share_gpus else [], context.Value("i", 0), loaded_plugins(), deadline())
+    others = set(multiprocessing.active_children())
+    stopping = passed_on = False
     with ProcessPoolExecutor(jobs, context, _start_worker, start) as pool:
         try:
-            while waiting or running:
+            while running or (waiting and not stopping):
                 unfinished = {*waiting, *running.values()}
-                for name in [name for name in waiting if not needs[name] & unfinished][: jobs - len(running)]:
+                ready = [name for name in waiting if not stopping and not needs[name] & unfinished]
+                for name in ready[: jobs - len(running)]:
                     waiting.remove(name)
                     running[pool.submit(function, *calls[name])] = name
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    del running[future]
-                    future.result()
+                for future in wait(running, timeout=0.2, return_when=FIRST_COMPLETED).done:
+                    name = running.pop(future)
+                    try:
+                        future.result()
+                        on_finished(name)
+                    except Stopped:
+                        waiting.append(name)
+                    stopping = stopping or name in waiting or stop_is_due()
+                if was_signalled() and not passed_on:  # each worker saves, and then reports that it has stopped
+                    stopping = passed_on = True
+                    for worker in set(multiprocessing.active_children()) - others:
+                        worker.terminate()
+            if waiting:
+                stop()
         except BrokenProcessPool:
+            ours.close()
+            if was_signalled():  # before the worker was listening
+                stop()
             raise MgmoError(
                 "A worker process died, perhaps for lack of memory. Run again to resume, with fewer --jobs."
                 ' A script needs `if __name__ == "__main__"`.'

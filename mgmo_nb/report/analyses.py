@@ -42,13 +42,8 @@ GAMMAS = (1, 2, 4, 8, 16, math.inf)
 
 
 def corpus_of(results: Results, directions: str = "") -> str:
-    "How a caption names a run: by its recipe, or by its folder where that adds to the recipe's name."
-    recipe = results.about["recipe"]
-    folder = (results.home or results.folder).name
-    name = folder if folder.startswith(recipe) else recipe
-    if results.about["synthetic"]:
-        name += " (synthetic)"
-    return f"{name}, {directions or results.directions}"
+    "How a caption names a run."
+    return f"{results.name}, {directions or results.directions}"
 
 
 def _counted(count: int, noun: str) -> str:

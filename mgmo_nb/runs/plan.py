@@ -7,9 +7,9 @@ __all__ = ['SYSTEMS', 'OUR_SYSTEMS', 'TrainedModel', 'Plan', 'fine_tuned', 'chec
 
 # %% ../../nbs/runs/plan.ipynb #fb4bbe9c
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from ..core.messages import MgmoError
@@ -17,6 +17,7 @@ from ..core.plugins import check_name
 from ..core.settings import suggest
 from ..crt_bt import BT_SYSTEMS, BackTranslation, variant
 from ..inference.model_folder import KINDS
+from ..metrics.added import METRICS
 from ..metrics.words import bleu_metric, has_own_tokenizer, is_unspaced
 from ..mgmo import MgMO, MgmoSettings
 from ..models.decoding import collapse_repeats
@@ -29,12 +30,13 @@ from ..objectives.ctc_mo import CTCMO
 from ..objectives.glat import GLATLoss
 from ..objectives.oaxe import OaXELoss
 from ..objectives.objective import Objective
-from ..pipeline.stage import Stage
-from .base_models import BaseModels, check_monolingual
+from ..pipeline.stage import Stage, in_order
+from .base_models import BaseModels, check_monolingual, trained_on
 from ..systems.back_translation import train_both_ways, train_prior
-from ..systems.evaluation import evaluate
+from ..systems.evaluation import evaluate, measure_added
 from ..systems.length import tune_length
 from ..systems.training import MakeObjective, finetune
+from ..text.corpus import HeldOut
 from ..training.trainer import TrainingSettings
 
 # %% ../../nbs/runs/plan.ipynb #92974300
@@ -46,6 +48,7 @@ class TrainedModel:
     direction: str
     seed: int
     stage: Stage
+    one_pass: bool | None = None  # if the stage does not show it
 
     @property
     def name(self) -> str:
@@ -54,9 +57,13 @@ class TrainedModel:
 
 @dataclass(frozen=True)
 class Plan(BaseModels):
-    "The stages of a recipe, on a corpus. `objectives` are the user's own, by the names of their systems."
+    """The stages of a recipe, on a corpus. `objectives` are the user's own, by the names of their systems.
+
+    `kept` has the models of those of the user's systems that an earlier command trained.
+    """
 
     objectives: Mapping[str, MakeObjective] = field(default_factory=dict)
+    kept: Mapping[str, list[TrainedModel]] = field(default_factory=dict)
 
     def _seeds(self, system: str) -> tuple[int, ...]:
         return self.recipe.run.seeds[: 1 if system in self.recipe.run.one_seed else None]
@@ -82,7 +89,7 @@ class Plan(BaseModels):
             seed: Stage(f"{name or system}.seed{seed}", finetune, {**inputs, "conditions": self._conditions(seed)})
             for seed in self._seeds(system)
         }
-        return [TrainedModel(system, self.direction, seed, stage) for seed, stage in stages.items()]
+        return [TrainedModel(system, self.direction, seed, trained_on(stage)) for seed, stage in stages.items()]
 
     def with_rewards(self, objective: MakeObjective, mgmo: MgmoSettings) -> MakeObjective:
         "The objective under these settings. It is told the language only where that changes the reward."
@@ -98,15 +105,16 @@ class Plan(BaseModels):
         return self.tuned(system, self.with_rewards(MgMO, mgmo), self.recipe.finetune, name="mo" if is_mo else system)
 
     def _both_ways(self, name: str, seed: int, **inputs: Any) -> Stage:
-        shared = {"data": self.data, "label_smoothing": self.recipe.teacher.label_smoothing}
+        shared: dict[str, Any] = {"data": self.monolingual if "bt" in inputs else self.data}
+        shared["label_smoothing"] = self.recipe.teacher.label_smoothing
         shared["conditions"] = self._conditions(seed, one_pass=False)
         method = (Teacher, BackTranslation if "bt" in inputs else CrossEntropyLoss)
-        return Stage(name, train_both_ways, {**shared, **inputs}, method)
+        return trained_on(Stage(name, train_both_ways, {**shared, **inputs}, method))
 
     @cached_property
     def two_bases(self) -> Stage:
         "A translator for each direction, from the pairs alone."
-        if self._all_given:
+        if self.recipe.run.base_model or self.recipe.run.teacher_model:
             raise MgmoError("Back-translation trains its own base models. Unset run.base_model and run.teacher_model.")
         return self._both_ways("base", self.recipe.run.base_seed, base=self.recipe.model, training=self.recipe.teacher)
 
@@ -115,12 +123,11 @@ class Plan(BaseModels):
         "A language model for each language."
         recipe = self.recipe
         languages = {"source_prior": self.corpus.source, "target_prior": self.corpus.target}
-        inputs = {"data": self.data, "size": recipe.model, "training": recipe.language_model}
+        inputs = {"data": self.monolingual, "size": recipe.model, "training": recipe.language_model}
         inputs["conditions"] = self._conditions(recipe.run.base_seed, one_pass=False)
+        method = (LanguageModel, LanguageModelLoss)
         return {
-            key: Stage(
-                f"lm.{name}", train_prior, {**inputs, "language": name}, method=(LanguageModel, LanguageModelLoss)
-            )
+            key: trained_on(Stage(f"lm.{name}", train_prior, {**inputs, "language": name}, method))
             for key, name in languages.items()
         }
 
@@ -154,6 +161,7 @@ class Plan(BaseModels):
         known = dict(SYSTEMS)
         for name, make in self.objectives.items():
             known[name] = partial(fine_tuned, make)
+        known |= dict.fromkeys(self.kept, lambda plan, name: plan.kept[name])
         for system in (*self.recipe.run.systems, *self.recipe.run.one_seed):
             if system not in known:
                 raise MgmoError(f"[run]: {system} is not a system. {suggest(system, known)}")
@@ -175,29 +183,70 @@ class Plan(BaseModels):
 
     def final(self, model: TrainedModel) -> Stage:
         "The stage that holds a model as it is scored and published: with its length tuned, if the recipe says so."
-        if not (self.recipe.run.tune_length and self._is_one_pass(model.stage)):
+        if not (self.recipe.run.tune_length and (model.one_pass or self._is_one_pass(model.stage))):
             return model.stage
         inputs = {"model": model.stage, "data": self.data, "decoding": self.recipe.decoding}
         return Stage(f"length.{model.stage.name}", tune_length, inputs)
 
+    @property
+    def splits(self) -> list[str]:
+        "`valid`, `test`, and the names of any further test sets."
+        return list(self.corpus.held_out_sets())
+
+    def held_out(self, model: TrainedModel, split: str) -> HeldOut:
+        "A set in the model's direction."
+        held_out = self.corpus.held_out_sets()[split]
+        return held_out if model.direction == self.direction else held_out.flipped()
+
     def evaluation(self, model: TrainedModel, split: str) -> Stage:
+        "The stage that scores a model on one set."
+        return self._scoring(model, split)[0]
+
+    def added_metrics(self, model: TrainedModel, split: str) -> dict[str, Stage]:
+        "A stage after that for each metric that the user has added."
+        return self._scoring(model, split)[1]
+
+    @cached_property
+    def _scoring(self) -> Callable[[TrainedModel, str], tuple[Stage, dict[str, Stage]]]:
+        "Found once for each, as the models are."
+
+        def scoring(model: TrainedModel, split: str) -> tuple[Stage, dict[str, Stage]]:
+            evaluation = self._evaluation(model, split)
+            inputs = {"evaluation": evaluation, "held_out": self.held_out(model, split)}
+            return evaluation, {
+                name: Stage(f"{name}.{evaluation.name}", measure_added, {**inputs, "name": name, "score": score})
+                for name, score in METRICS.items()
+            }
+
+        return cache(scoring)
+
+    def stages(self, splits: Sequence[str] = ()) -> list[Stage]:
+        "All that scoring every model takes, in order: on these sets, or on all."
+        pairs = [(model, split) for model in self.models() for split in splits or self.splits]
+        return in_order(x for pair in pairs for x in (self.evaluation(*pair), *self.added_metrics(*pair).values()))
+
+    def _evaluation(self, model: TrainedModel, split: str) -> Stage:
         final = self.final(model)
         inputs = {"model": final, "data": self.data, "direction": model.direction, "split": split}
         inputs["decoding"] = self.recipe.decoding
         if final is not model.stage:
             inputs["tuned"] = True
+        if split != "valid":
+            inputs["held_out"] = self.corpus.held_out_sets()[split]
         if not self.recipe.run.ter:
             inputs["ter"] = False
         if has_own_tokenizer(language := self.target_of(model)):
             bleu_metric(language)  # refuses now, not after the training, if an extra is missing
             inputs["language"] = language
         name = f"{split}.{model.stage.name.partition('.')[0]}.{model.direction}.seed{model.seed}"
-        return Stage(name, evaluate, inputs, method=(collapse_repeats,))
+        return Stage(name, evaluate, inputs, method=(collapse_repeats,), released_inputs={"held_out": None})
 
 # %% ../../nbs/runs/plan.ipynb #f8e45334
 def fine_tuned(objective: MakeObjective, plan: Plan, name: str, base: str = "") -> list[TrainedModel]:
     "A user's objective as a system. It fine-tunes the kind of model that `base` names, or else the recipe's choice."
     kind = base or (plan.given.kind if plan.given else plan.recipe.run.own_base)
+    if kind == Teacher.kind:
+        plan.check_teacher_is_ours(name)
     return plan.tuned(name, objective, plan.recipe.finetune, plan.of_kind(kind))
 
 
@@ -224,6 +273,7 @@ def _best(plan: Plan, name: str) -> list[TrainedModel]:
 
 
 def _self_trained(plan: Plan, name: str) -> list[TrainedModel]:
+    plan.check_teacher_is_ours(name)
     training = plan.recipe.self_trained
     objective = partial(CrossEntropyLoss, label_smoothing=training.label_smoothing)
     return plan.tuned(name, objective, training, plan.teacher, plan.all_text)

@@ -20,7 +20,7 @@ from ..core.messages import MgmoError, say
 from ..report.results import RUN_FORMAT, read_run
 
 # %% ../../nbs/runs/run_folder.ipynb #51d74028
-_OURS = "*.csv test.* valid.* recipe.ini report.html run.json models hypotheses sentences figures".split()
+_OURS = "*.csv test.* valid.* recipe.ini report.html run.json models hypotheses sentences figures tables tests".split()
 
 
 @contextmanager
@@ -82,7 +82,7 @@ def publishing(folder: Path, about: dict[str, object]) -> Iterator[Path]:
         new = [*_results_in(fresh), "run.json"]
         if old := [
             name
-            for name in dict.fromkeys(["run.json", *_results_in(folder), *new, "figures"])
+            for name in dict.fromkeys(["run.json", *_results_in(folder), *new, "figures", "tables"])
             if (folder / name).exists()
         ]:
             shelf = next(path for n in count(1) if not (path := folder / "earlier" / str(n)).exists())

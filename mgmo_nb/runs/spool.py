@@ -17,7 +17,7 @@ import pandas as pd
 
 from ..core.messages import MgmoError
 from .recipe import load_recipe
-from ..text.corpus import DataSettings
+from ..text.data_settings import DataSettings
 from ..text.entries import sentences_in
 
 # %% ../../nbs/runs/spool.ipynb #d5fa7d25
@@ -64,6 +64,8 @@ def _are_paths(value: object) -> bool:
 
 def spooled(recipe: str | Path, changes: Mapping[str, Any], run_dir: Path) -> dict[str, Any]:
     "The `changes`, with each iterable of text written to `run_dir` and replaced by its name there."
+    if isinstance(sets := changes.get("data.more_tests"), Mapping):
+        changes = {**changes, "data.more_tests": ", ".join(f"{name}={path}" for name, path in sets.items())}
     changes = {name: ",".join(map(str, value)) if _are_paths(value) else value for name, value in changes.items()}
     values = {key: changes.get(f"data.{key}") for key in _SIDES}
     texts = {key: value for key, value in values.items() if isinstance(value, Iterable) and not isinstance(value, str)}

@@ -9,6 +9,7 @@ __all__ = ['sweep']
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
@@ -22,10 +23,12 @@ from ..pipeline.cache import StageCache
 from ..pipeline.stage import Stage, in_order
 from ..report.sweeps import STUDIES
 from .plan import Plan, TrainedModel
-from .recipe import load_recipe, parse_changes, spell
+from .recipe import load_recipe, spell
+from .recipe_files import parse_changes
 from .record import add_sweep
+from .request import Request, long_command
 from .run_folder import claim
-from .runner import Request
+from .runner import adopt_released_stages
 from .tables import Tables
 from ..training.hardware import choose_device, own_random_state
 from ..training.processes import ProcessGroup, find_process_group
@@ -63,6 +66,11 @@ def _hash(content: str | bytes) -> str:
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:12]
 
 
+def _weights_hash(folder: Path) -> str:
+    "For a teacher from Hugging Face, that of the file that names it."
+    return _hash(next(filter(Path.exists, [folder / "model.safetensors", *folder.iterdir()])).read_bytes())
+
+
 def _base(model: TrainedModel) -> Stage:
     return base if isinstance(base := model.stage.inputs.get("base"), Stage) else model.stage
 
@@ -87,10 +95,7 @@ def _tables(point: _Point, cache: StageCache) -> tuple[pd.DataFrame, pd.DataFram
     "The point's validation scores, with where they come from and what they cost; and its counts."
     facts, counts = [], []
     for model in point.plan.models():
-        own, base = (
-            _hash((cache.path(stage) / model.direction / "model.safetensors").read_bytes())
-            for stage in (model.stage, _base(model))
-        )
+        own, base = (_weights_hash(cache.path(stage) / model.direction) for stage in (model.stage, _base(model)))
         evaluation = point.plan.evaluation(model, "valid")
         record = cache.record(model.stage)
         name = _hash(own + evaluation.key)
@@ -113,16 +118,19 @@ def _sweep(request: Request, points: list[_Point], team: ProcessGroup) -> pd.Dat
     models = [(point.plan, model) for point in points for model in point.plan.models()]
     bases = {_base(model).key: _base(model) for _, model in models}
     with claim(request.run_dir) as stages:
-        cache = StageCache(stages, choose_device(request.device), team)
+        cache = StageCache(stages, choose_device(request.device), team, request.watchers)
+        adopt_released_stages(request, points[0].plan, cache)
         # All else waits for the base models, so they get every core.
         cache.build(bases.values(), min(request.jobs, len(bases)))
-        cache.build([plan.evaluation(model, "valid") for plan, model in models], request.jobs)
+        cache.build([stage for point in points for stage in point.plan.stages(["valid"])], request.jobs)
         rows, counts = (pd.concat(tables) for tables in zip(*(_tables(point, cache) for point in points), strict=True))
         add_sweep(request.run_dir, rows, counts)
     return rows.reset_index(drop=True)
 
 
-def sweep(request: Request, vary: Sequence[str] = (), paper: bool = False) -> pd.DataFrame:
+def sweep(
+    request: Request, vary: Sequence[str] = (), paper: bool = False, max_time: str | float | None = None
+) -> pd.DataFrame:
     """Score each value of each `SECTION.KEY=A,B,…` in `vary`, and with `paper` all that the recipe's paper varies.
 
     The rows are returned, and added to the run's `sweep.csv`.
@@ -131,5 +139,5 @@ def sweep(request: Request, vary: Sequence[str] = (), paper: bool = False) -> pd
         raise MgmoError("Nothing to vary. Add --vary SECTION.KEY=A,B, such as mgmo.gamma=2,8,inf; or --paper.")
     device = choose_device(request.device)
     team = find_process_group(device)
-    with own_random_state(device):
+    with own_random_state(device), long_command(max_time):
         return team.lead(lambda: _sweep(request, _points(request, vary, paper), team))

@@ -6,9 +6,11 @@
 __all__ = ['Tables']
 
 # %% ../../nbs/runs/tables.ipynb #996be9e0
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
+from typing import Any
 
 import pandas as pd
 
@@ -16,7 +18,7 @@ from ..core.files import read_json
 from ..metrics.intervals import brevity_penalty
 from ..metrics.scores import Scorer, literature_bleu
 from ..pipeline.cache import StageCache
-from ..pipeline.stage import in_order
+from ..pipeline.stage import Stage
 from .plan import Plan, TrainedModel
 from ..text.lines import read_lines
 
@@ -38,42 +40,48 @@ class Tables:
         names = [row["decoding"] for row in read_json(folder / "scores.json")]
         return {name: list(read_lines(folder / f"{name}.txt")) for name in names}
 
-    def _references(self, model: TrainedModel, split: str) -> list[list[str]]:
-        "Each list of references for a model's translations."
-        corpus = self.plan.corpus
-        if model.direction != self.plan.direction:
-            return [[source for source, _ in getattr(corpus, split)]]
-        return [[target for _, target in getattr(corpus, split)], *corpus.more_references.get(split, [])]
+    def _added(self, model: TrainedModel, split: str, decoding: str) -> dict[str, float]:
+        stages = self.plan.added_metrics(model, split).items()
+        return {name: read_json(self.workshop.path(stage) / "scores.json")[decoding] for name, stage in stages}
 
     def _literature(self, model: TrainedModel, split: str, decoding: str) -> dict[str, float | str]:
         if not (variant := self.plan.recipe.run.literature_bleu):
             return {}
-        first, *more = self._references(model, split)
+        held_out = self.plan.held_out(model, split)
+        lines = self.hypotheses(model, split)[decoding]
         return literature_bleu(
-            self.hypotheses(model, split)[decoding], first, variant, self.plan.target_of(model), more
+            lines, held_out.references, variant, self.plan.target_of(model), held_out.more_references
         )
 
     def scores(self, splits: Sequence[str] = ("valid", "test")) -> pd.DataFrame:
         table = pd.DataFrame(
             {"system": model.system, "direction": model.direction, "split": split, "seed": model.seed, **row}
             | self._literature(model, split, row["decoding"])
+            | self._added(model, split, row["decoding"])
             for model in self.plan.models()
             for split in splits
             for row in read_json(self.workshop.path(self.plan.evaluation(model, split)) / "scores.json")
         )
         return table.assign(brevity_penalty=brevity_penalty(table.length_ratio.to_numpy())).round(4)
 
+    def _curves_of(self, stage: Stage) -> list[list[Any]]:
+        "A model that was trained on counts its updates from the start."
+        own = read_json(self.workshop.path(stage) / "curves.json")
+        before = self._curves_of(stage.inputs["previous"]) if "previous" in stage.inputs else []
+        start = before[-1][0] if before else 0
+        return before + [[start + update, *rest] for update, *rest in own]
+
     def curves(self) -> pd.DataFrame:
         return pd.DataFrame(
             {**_label(model), "update": update, "figure": figure, "value": float(f"{value:.5g}")}
             for model in self.plan.models()
             if model.direction == self.plan.direction  # two directions that train together have one curve
-            for update, figure, value in read_json(self.workshop.path(model.stage) / "curves.json")
+            for update, figure, value in self._curves_of(model.stage)
         )
 
-    def of_test(self, model: TrainedModel, name: str) -> pd.DataFrame:
+    def of_test(self, model: TrainedModel, name: str, split: str = "test") -> pd.DataFrame:
         "The `sentences` or `confidence` table of a model's test translations."
-        return pd.read_csv(self.workshop.path(self.plan.evaluation(model, "test")) / f"{name}.csv")
+        return pd.read_csv(self.workshop.path(self.plan.evaluation(model, split)) / f"{name}.csv")
 
     def confidence(self) -> pd.DataFrame:
         return pd.DataFrame(
@@ -84,28 +92,34 @@ class Tables:
 
     def stages(self) -> pd.DataFrame:
         "What each stage cost, and where it ran."
-        models = self.plan.models()
-        systems = {model.stage.key: model.system for model in models}
-        stages = in_order(self.plan.evaluation(model, split) for model in models for split in ("valid", "test"))
-        rows = [{"stage": s.key, "system": systems.get(s.key), **self.workshop.record(s)} for s in stages]
+        systems = {model.stage.name: model.system for model in self.plan.models()}
+        rows = [{"stage": s.key, "system": systems.get(s.name), **self.workshop.record(s)} for s in self.plan.stages()]
         columns = "stage system seconds updates update_seconds precision kept note peak_memory_gb hardware code"
-        return pd.DataFrame(rows, columns=columns.split()).astype({"updates": "Int64"})
+        table = pd.DataFrame(rows, columns=[*columns.split(), "epochs", "parameters"])
+        return table.astype({"updates": "Int64", "parameters": "Int64"})
 
     def significance(self) -> pd.DataFrame:
-        "Each system against each earlier one that decodes alike, on the test set, seed against seed."
+        "Each system against each earlier one that decodes alike, on each test set, seed against seed."
+        rows = [row for split in self.plan.splits if split != "valid" for row in self._tests(split)]
+        columns = ["system", "direction", "seed", "decoding", "baseline", "gain", "p", "chrf_gain", "chrf_p", "split"]
+        return pd.DataFrame(rows, columns=columns).round(4)
+
+    def _tests(self, split: str) -> Iterator[tuple[Any, ...]]:
         models = self.plan.models()
-        rows = []
-        outputs = {model.name: self.hypotheses(model, "test") for model in models}
+        outputs = {model.name: self.hypotheses(model, split) for model in models}
         seeds = {model.system: {other.seed for other in models if other.system == model.system} for model in models}
+        scorers = {}
+        for direction, model in {model.direction: model for model in models}.items():
+            held_out = self.plan.held_out(model, split)
+            language = self.plan.target_of(model)
+            scorers[direction] = Scorer(
+                held_out.references, language=language, more_references=held_out.more_references
+            )
         for baseline, model in combinations(models, 2):
             paired = model.seed == baseline.seed or seeds[model.system] != seeds[baseline.system]
             if model.system == baseline.system or model.direction != baseline.direction or not paired:
                 continue
-            first, *more = self._references(model, "test")
-            scorer = Scorer(first, language=self.plan.target_of(model), more_references=more)
             for decoding, lines in outputs[model.name].items():
                 if decoding in outputs[baseline.name]:
-                    gain, p = scorer.compare(lines, outputs[baseline.name][decoding])
-                    rows.append((*_label(model).values(), decoding, baseline.system, gain, p))
-        columns = ["system", "direction", "seed", "decoding", "baseline", "gain", "p"]
-        return pd.DataFrame(rows, columns=columns).round(4)
+                    compare = partial(scorers[model.direction].compare, lines, outputs[baseline.name][decoding])
+                    yield *_label(model).values(), decoding, baseline.system, *compare("bleu"), *compare("chrf"), split

@@ -58,6 +58,7 @@ class Workspace(Settings):
     runs_dir: Path = Path("runs")
     data_dir: Path | None = None
     device: str = "auto"
+    trackers: str = ""
 
 
 def _is_ours(path: Path) -> bool:

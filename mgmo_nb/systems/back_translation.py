@@ -29,7 +29,7 @@ from ..models.transformer import ModelSettings
 from ..objectives.cross_entropy import LanguageModelLoss, perplexity
 from ..objectives.objective import Monolingual, Pairs
 from ..pipeline.stage import Job, distributed
-from .training import Conditions, CrossEntropySettings, fit, validation_bleu
+from .training import Conditions, CrossEntropySettings, Epoch, fit, validation_bleu
 from ..text.prepared import PreparedData
 from ..text.store import TokenStore
 from ..training.trainer import TrainingSettings
@@ -37,7 +37,13 @@ from ..training.trainer import TrainingSettings
 # %% ../../nbs/systems/back_translation.ipynb #4c58aa1f
 @distributed
 def train_prior(
-    job: Job, data: Path, language: str, size: ModelSettings, training: CrossEntropySettings, conditions: Conditions
+    job: Job,
+    data: Path,
+    language: str,
+    size: ModelSettings,
+    training: CrossEntropySettings,
+    conditions: Conditions,
+    previous: Path | None = None,
 ) -> dict[str, Any]:
     "Train a language model, and report its perplexity."
     prepared = PreparedData(data)
@@ -45,6 +51,8 @@ def train_prior(
     pairs = TokenStore(data)
     side = int(language == prepared.target)
     lengths = np.concatenate([alone.lengths[:, 0], pairs.lengths[:, side]])
+    epoch = Epoch.of(lengths, training)
+    training = training.in_updates(epoch.batches)
 
     def updates_after(done: int) -> Iterator[list[Batch]]:
         for group in shuffled_groups(lengths, training.tokens, conditions.seed, done):
@@ -53,9 +61,20 @@ def train_prior(
 
     torch.manual_seed(conditions.seed)
     model = LanguageModel(size, len(prepared.tokenizer), prepared.max_tokens)
+    if previous:
+        model.load_state_dict(safetensors.torch.load_file(previous / "prior.safetensors"))
     valid = [prepared.tokenizer.encode(line) for line in prepared.held_out("valid", language)]
     objective = LanguageModelLoss(model, training.label_smoothing)
-    facts = fit(job, objective, updates_after, lambda: -perplexity(model, valid), training, conditions)
+    facts = fit(
+        job,
+        objective,
+        updates_after,
+        lambda: -perplexity(model, valid),
+        training,
+        conditions,
+        epoch,
+        "negated perplexity",
+    )
     if not job.team.leads:
         return facts
     write_bytes(job.folder / "prior.safetensors", safetensors.torch.save(model.state_dict()))
@@ -133,11 +152,17 @@ def train_both_ways(
     label_smoothing: float,
     conditions: Conditions,
     bt: Variant | None = None,
+    *,
+    previous: Path | None = None,
     **priors: Path,
 ) -> dict[str, Any]:
     "Train two translators, from `base` or from scratch at that size. `priors` are `source_prior` and `target_prior`."
     torch.manual_seed(conditions.seed)
-    start = BackTranslationStart.load(data, base, *(folder for _, folder in sorted(priors.items())))
+    start = BackTranslationStart.load(data, previous or base, *(folder for _, folder in sorted(priors.items())))
+    epoch = Epoch.of(start.pairs.lengths.max(1), training)
+    training = training.in_updates(epoch.batches)
+    if not (previous or isinstance(base, Path)):
+        epoch.warn_if_unfinished(job.name, training)
     texts, settings = (start.texts, bt) if bt else ([], Variant())
     in_parts = training.but(accumulate=job.team.parts(training.accumulate))
     facts = fit(
@@ -147,6 +172,7 @@ def train_both_ways(
         lambda: fmean(validation_bleu(translator, start.data) for translator in start.translators),
         training,
         conditions,
+        epoch,
     )
     for translator in start.translators if job.team.leads else ():
         translator.overwrite(job.folder / translator.about.direction)

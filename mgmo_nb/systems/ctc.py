@@ -44,10 +44,15 @@ def train_ctc(
     training: CtcSettings,
     conditions: Conditions,
     teacher: Path | None = None,
+    previous: Path | None = None,
 ) -> dict[str, Any]:
     "Train a CTC model, from the weights of a `teacher` or from scratch."
     prepared = PreparedData(data)
     torch.manual_seed(conditions.seed)
+    if previous:
+        translator = Translator.load(previous / prepared.direction, "cpu")
+        objective = CTCLoss(translator.model, (training.ratios[1],) * 2, training.softmax_samples)
+        return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions)
     model = CTC(size, len(prepared.tokenizer), prepared.max_tokens)
     if teacher:
         model.start_from(Translator.load(teacher / prepared.direction, "cpu").model)
@@ -63,5 +68,5 @@ def train_ctc(
     too_long = (targets > 2 * sources).sum()
     say(note := f"{too_long:,} of {len(targets):,} targets are too long for CTC's slots, and teach it nothing.")
     objective = CTCLoss(model, training.ratios, training.softmax_samples)
-    facts = fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions)
+    facts = fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, is_first=True)
     return {**facts, "note": note}

@@ -7,22 +7,24 @@ __all__ = ['DistillSettings', 'distill', 'translate_monolingual', 'join']
 
 # %% ../../nbs/systems/distillation.ipynb #e2132de6
 import json
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 import torch
 from pydantic import Field
-from tqdm.auto import tqdm
 
 from ..core.files import read_json, write_lines
-from ..core.messages import MgmoError, bars_hidden, say
+from ..core.messages import MgmoError, say
+from ..core.progress import Meter
 from ..core.settings import Settings
+from ..core.stopping import stop, stop_is_due
 from ..inference.ctranslate import Engine, export_teacher, has_ctranslate2
 from ..inference.translator import Translator
 from ..models.decoding import Decoding
@@ -53,20 +55,37 @@ class DistillSettings(Settings):
 _CHUNK = 5000
 
 
-def _search(
-    teacher: Path, device: torch.device, beam: int, engine: str, int8: bool
-) -> tuple[str, Callable[[Sequence[np.ndarray]], list[list[int]]]]:
-    "The engine's name, and its way from sources to targets."
+class _Search(NamedTuple):
+    "A teacher in its engine."
+
+    engine: str
+    translate: Callable[[Sequence[np.ndarray]], list[list[int]]]
+    chunk: int
+
+
+def _through_text(teacher: Translator, data: PreparedData, beam: int, sources: Sequence[np.ndarray]) -> list[list[int]]:
+    "A translation that is too long for the student counts as none."
+    lines = [data.tokenizer.decode(ids.tolist()) for ids in sources]
+    found = teacher.generate(list(map(teacher.tokenizer.encode, lines)), Decoding(beam=beam))
+    targets = (data.tokenizer.encode(teacher.tokenizer.decode(ids)) for ids, _ in found)
+    return [ids if len(ids) <= data.max_tokens else [] for ids in targets]
+
+
+def _search(teacher: Path, data: PreparedData, device: torch.device, beam: int, engine: str, int8: bool) -> _Search:
+    if (teacher / "huggingface.json").is_file():
+        foreign = Translator.load(teacher, device)
+        foreign.model.with_scores = False
+        return _Search("Transformers", partial(_through_text, foreign, data, beam), max(1, _CHUNK // 10))
     if engine == "auto" and int8 and has_ctranslate2():
         device = torch.device("cpu")  # so that a stage of one name holds the same sentences on any machine
     if engine == "torch" or (engine == "auto" and not (device.type == "cpu" and has_ctranslate2())):
         ours = Translator.load(teacher, device)
-        return "PyTorch", lambda sources: [ids for ids, _ in ours.generate(sources, Decoding(beam=beam))]
+        return _Search("PyTorch", lambda rows: [ids for ids, _ in ours.generate(rows, Decoding(beam=beam))], _CHUNK)
     ours = Translator.load(teacher, "cpu")
     with TemporaryDirectory() as folder:
         export_teacher(cast(Teacher, ours.model), ours.tokenizer.pieces(range(len(ours.tokenizer))), Path(folder))
         theirs = Engine(Path(folder), device, ours.model.max_tokens, "int8" if int8 else "float32")
-    return "CTranslate2", partial(theirs.generate, beam=beam)
+    return _Search("CTranslate2", partial(theirs.generate, beam=beam), _CHUNK)
 
 
 def _holds(checkpoint: Path, count: int) -> bool:
@@ -76,21 +95,28 @@ def _holds(checkpoint: Path, count: int) -> bool:
 
 
 def _translations(
-    job: Job, store: TokenStore, total: int, search: Callable[[Sequence[np.ndarray]], list[list[int]]]
-) -> Iterator[list[int]]:
-    "Of the first side of the store's first `total` rows."
-    checkpoints = {start: job.folder / "checkpoints" / f"{start}.json" for start in range(0, total, _CHUNK)}
-    with tqdm(desc=job.name, total=total, unit=" sentences", leave=False, disable=bars_hidden()) as bar:
-        for start, checkpoint in checkpoints.items():
-            rows = range(start, min(start + _CHUNK, total))
-            if not job.team.first(partial(_holds, checkpoint, len(rows))):
-                targets = job.team.spread(search, [store[n][0] for n in rows])
-                if job.team.leads:
-                    write_lines(checkpoint, [json.dumps(targets)])
-            bar.update(len(rows))
-            if bar.disable and rows.stop < total:
-                say(f"{job.name}: {rows.stop:,} of {total:,} sentences")
-    return chain.from_iterable(map(read_json, checkpoints.values()))
+    job: Job, store: TokenStore, total: int, search: _Search
+) -> tuple[Iterator[list[int]], dict[str, Any]]:
+    "Of the first side of the store's first `total` rows; and facts for the record."
+    checkpoints = {
+        range(start, min(start + search.chunk, total)): job.folder / "checkpoints" / f"{start}.json"
+        for start in range(0, total, search.chunk)
+    }
+    missing = job.team.first(lambda: [rows for rows, path in checkpoints.items() if not _holds(path, len(rows))])
+    if done := total - sum(map(len, missing)):
+        say(f"{job.name}: resuming after {done:,} sentences.")
+    started = time.perf_counter()
+    with Meter(job.name, total, "sentences", done) as meter:
+        for rows in missing:
+            targets = job.team.spread(search.translate, [store[n][0] for n in rows])
+            if job.team.leads:
+                write_lines(checkpoints[rows], [json.dumps(targets)])
+            if meter.advance(len(rows)) and rows.stop < total:
+                meter.write()
+            if rows.stop < total and any(job.team.gather(stop_is_due())):
+                stop()
+    pace = (time.perf_counter() - started) / max(total - done, 1)
+    return chain.from_iterable(map(read_json, checkpoints.values())), {"seconds_a_sentence": round(pace, 5)}
 
 
 @distributed
@@ -108,9 +134,10 @@ def distill(
     prepared = PreparedData(data)
     store = TokenStore(pairs or data)
     blank = 0
-    engine, search = _search(teacher / prepared.direction, job.device, beam, engine, int8)
+    search = _search(teacher / prepared.direction, prepared, job.device, beam, engine, int8)
     total = max(1, round(share * len(store)))
-    written: Iterator[list[int]] = chain(_translations(job, store, total, search), repeat([]))
+    translations, facts = _translations(job, store, total, search)
+    written: Iterator[list[int]] = chain(translations, repeat([]))
 
     def distilled() -> Iterator[tuple[np.ndarray, list[int] | np.ndarray]]:
         nonlocal blank
@@ -122,11 +149,12 @@ def distill(
 
     if job.team.leads:
         TokenStore.write(job.folder, distilled())
-    note = f"In {engine} the teacher translated {total:,} of {len(store):,} sources; for {blank:,} it wrote nothing."
+    note = f"In {search.engine} the teacher translated {total:,} of {len(store):,} sources;"
+    note += f" for {blank:,} it wrote nothing."
     if blank or total < len(store):
         note += " The others keep their human targets."
     say(note)
-    return {"note": note}
+    return {**facts, "note": note}
 
 # %% ../../nbs/systems/distillation.ipynb #e46a7bae
 @distributed
@@ -145,12 +173,13 @@ def translate_monolingual(
     store = prepared.monolingual(language)
     order = 1 if language == prepared.source else -1  # of this language and the other, in a stored pair
     direction = "-".join([prepared.source, prepared.target][::order])
-    engine, search = _search(teacher / direction, job.device, beam, engine, int8)
-    written = _translations(job, store, total := max(1, round(share * len(store))), search)
+    search = _search(teacher / direction, prepared, job.device, beam, engine, int8)
+    written, facts = _translations(job, store, total := max(1, round(share * len(store))), search)
     if job.team.leads:
-        TokenStore.write(job.folder, ([store[n][0].tolist(), ids][::order] for n, ids in enumerate(written)))
-    say(note := f"In {engine} a teacher translated {total:,} of {len(store):,} monolingual {language} sentences.")
-    return {"note": note}
+        TokenStore.write(job.folder, ([store[n][0].tolist(), ids][::order] for n, ids in enumerate(written) if ids))
+    note = f"In {search.engine} a teacher translated {total:,} of {len(store):,} monolingual {language} sentences."
+    say(note)
+    return {**facts, "note": note}
 
 
 def join(job: Job, pairs: Path, copies: int, **made: Path) -> None:

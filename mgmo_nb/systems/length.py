@@ -6,11 +6,13 @@
 __all__ = ['best_ratio', 'tune_length']
 
 # %% ../../nbs/systems/length.ipynb #7fbfb54a
+import warnings
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ..core.messages import MgmoWarning
 from ..inference.translator import Translator
 from ..models.decoding import Decoding
 from ..pipeline.stage import Job
@@ -43,7 +45,8 @@ def tune_length(job: Job, model: Path, data: Path, decoding: Decoding) -> dict[s
     sources = prepared.held_out("valid", prepared.source)
 
     def validation_score(ratio: float) -> float:
-        lines = list(translator.stream(sources, decoding.but(length_ratio=ratio)))
+        with warnings.catch_warnings(action="ignore", category=MgmoWarning):  # the run warns of long lines, once
+            lines = list(translator.stream(sources, decoding.but(length_ratio=ratio)))
         return score_on_valid(lines, prepared, prepared.target)
 
     ratio = best_ratio(validation_score)

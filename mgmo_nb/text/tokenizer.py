@@ -35,6 +35,7 @@ class TokenizerSettings(Settings):
     vocab_size: int = Field(
         default=4000, ge=300, le=256_000, description="Tokens, the 256 bytes and 5 controls included."
     )
+    model: str = Field(default="", description="A SentencePiece model of your own, in place of learning one.")
 
 # %% ../../nbs/text/tokenizer.ipynb #756ca333
 class Tokenizer:
@@ -114,6 +115,10 @@ class Tokenizer:
         for word in normalize(text).split():
             ids += self._known.get(word) or self._encode_word(word)
         return ids
+
+    def encode_target(self, text: str) -> list[int]:
+        "The same: both languages have one vocabulary. Another library's tokenizer may tell them apart."
+        return self.encode(text)
 
     def _encode_word(self, word: str) -> list[int]:
         "No token spans a space, so a word's ids can be remembered. The first to come are mostly the commonest."

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core.files import write_bytes
+from ..core.files import write_bytes, write_json
 from ..core.messages import MgmoError, warn
 
 # %% ../../nbs/training/checkpoints.ipynb #093f57ae
@@ -31,6 +31,14 @@ class Progress:
     curves: list[tuple[int, str, float]] = field(default_factory=list)  # update, figure, value
     best: list[tuple[float, int]] = field(default_factory=list)  # validation score and update, the best first
     kept: str = ""  # which weights training ended with
+    recent: list[dict[str, float]] = field(default_factory=list)  # the figures of updates since the curves' last point
+    typical_seconds: float = 0.0  # the median of an update
+
+    @property
+    def stalled_for(self) -> int:
+        "The validations since the score last rose."
+        scores = [value for _, figure, value in self.curves if figure == "validation"]
+        return len(scores) - 1 - scores.index(max(scores)) if scores else 0
 
 # %% ../../nbs/training/checkpoints.ipynb #9946e43a
 def _write(path: Path, content: dict[str, Any]) -> None:
@@ -81,9 +89,10 @@ class Checkpoints:
         self._earlier = self._files(progress)
         return progress
 
-    def save(self, progress: Progress, score: float) -> None:
-        "Save the present state, whose validation score is `score`. Of equal scores the later counts as better."
-        progress.best = sorted([*progress.best, (score, progress.update)], reverse=True)[: self.keep]
+    def save(self, progress: Progress, score: float | None) -> None:
+        "Save the present state, and its validation `score` if it has one. Of equal scores the later counts as better."
+        if score is not None:
+            progress.best = sorted([*progress.best, (score, progress.update)], reverse=True)[: self.keep]
         if not self.writes:
             return
         files = self._files(progress)
@@ -92,6 +101,7 @@ class Checkpoints:
             _write(self._best(progress.update), trained)
         state = {"module": self.module.state_dict(), "optimizer": self.optimizer.state_dict()}
         _write(files[0], {**state, "progress": asdict(progress)})
+        write_json(self.folder / "curves.json", progress.curves)  # for a report on the unfinished run
         for path in set(self.folder.glob("*.pt")) - {*files, *self._earlier}:
             path.unlink()
         self._earlier = files

@@ -12,23 +12,24 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from statistics import fmean
-from typing import Any, Literal
+from statistics import fmean, median
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from accelerate.utils import send_to_device
-from pydantic import Field
+from pydantic import Field, field_validator
 from torch import Tensor
-from tqdm.auto import tqdm
 
-from ..core.messages import MgmoError, bars_hidden, say, warn
-from ..core.settings import Settings
+from ..core.messages import MgmoError, say, warn
+from ..core.settings import Settings, listed
+from ..core.stopping import interruptible, stop, stop_is_due
 from ..objectives.objective import Objective
 from .checkpoints import Checkpoints, Progress
 from .hardware import Precision, uses_bf16
+from .monitor import Monitor, Watchers
 from .muon import Muon
 from .processes import find_process_group
 
@@ -51,6 +52,30 @@ class TrainingSettings(Settings):
     validate_every: int = Field(default=500, ge=1, description="Updates between validations; each saves a checkpoint.")
     average: int = Field(default=3, ge=1, description="Average this many best checkpoints, if that validates better.")
 
+    epochs: float = Field(
+        default=0.0, ge=0, le=10**6, description="If not 0, passes over the text, in place of `updates`."
+    )
+    patience: int = Field(default=0, ge=0, description="If not 0, stop after this many validations without a new best.")
+    more_updates: tuple[int, ...] = Field(
+        default=(), description="Train the finished model on for this many; `2000, 1000` does so twice."
+    )
+
+    @field_validator("more_updates", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return listed(value)
+
+    @field_validator("more_updates")
+    @classmethod
+    def _positive(cls, counts: tuple[int, ...]) -> tuple[int, ...]:
+        if counts != (0,) and min(counts, default=1) < 1:
+            raise ValueError("each must be at least 1, and written without a thousands separator")
+        return () if counts == (0,) else counts
+
+    def in_updates(self, batches: float) -> Self:
+        "The same with its budget in updates, for a text that makes so many `batches`."
+        return self.but(updates=max(1, round(self.epochs * batches)), epochs=0) if self.epochs else self
+
     def rate(self, update: int) -> float:
         "The learning rate of an update, counted from 1."
         rising = max(1, round(self.warmup * self.updates))
@@ -70,11 +95,19 @@ def _optimizer(objective: Objective, settings: TrainingSettings, dtype: torch.dt
     return Muon([embeddings, vectors, layers], betas=(0.9, 0.98), fused=True)
 
 
+_NOBODY = Watchers()
+
+
 class Stepper:
     "An objective with its optimiser, on a device."
 
     def __init__(
-        self, objective: Objective, settings: TrainingSettings, device: torch.device, precision: Precision
+        self,
+        objective: Objective,
+        settings: TrainingSettings,
+        device: torch.device,
+        precision: Precision,
+        watchers: Watchers = _NOBODY,
     ) -> None:
         self.team = find_process_group(device)
         self.clip = settings.clip
@@ -82,7 +115,12 @@ class Stepper:
             torch.cuda.set_device(device)  # accelerate takes the current one
         bf16 = uses_bf16(precision, device)
         AcceleratorState._reset_state(reset_partial_state=True)  # or a process could use one precision only
-        self.accelerator = Accelerator(cpu=device.type == "cpu", mixed_precision="bf16" if bf16 else "no")
+        self.accelerator = Accelerator(
+            cpu=device.type == "cpu",
+            mixed_precision="bf16" if bf16 else "no",
+            log_with=list(watchers.trackers),
+            project_dir=watchers.log_dir,
+        )
         self.objective = self.accelerator.prepare_model(objective, evaluation_mode=True)  # without DDP: see `_add_up`
         self.parameters = [p for p in objective.parameters() if p.requires_grad]
         self.optimizer = _optimizer(objective, settings, torch.bfloat16 if bf16 else torch.float32)
@@ -137,14 +175,15 @@ class _Log:
         self.name = name
         self.skips = 0  # in a row
         self.waiting: list[dict[str, Tensor]] = []
-        self.recent: list[dict[str, float]] = []
 
     def fetch(self) -> None:
+        if not self.waiting:
+            return
         values = iter(torch.stack([value for figures in self.waiting for value in figures.values()]).tolist())
         for update, names in enumerate(self.waiting, self.progress.update - len(self.waiting) + 1):
             figures = {name: next(values) for name in names}
             if all(map(math.isfinite, figures.values())):
-                self.recent.append(figures)
+                self.progress.recent.append(figures)
                 self.skips = 0
                 continue
             self.progress.skipped += 1
@@ -156,13 +195,11 @@ class _Log:
                 )
         self.waiting = []
 
-    def add_to_curves(self) -> dict[str, float]:
+    def take_means(self) -> dict[str, float]:
         "Each figure's mean since the last call, over the updates that reported it."
-        names = dict.fromkeys(name for row in self.recent for name in row)
-        means = {name: fmean(row[name] for row in self.recent if name in row) for name in names}
-        self.progress.curves += [(self.progress.update, *figure) for figure in means.items()]
-        self.recent = []
-        return means
+        rows, self.progress.recent = self.progress.recent, []
+        names = dict.fromkeys(name for row in rows for name in row)
+        return {name: fmean(row[name] for row in rows if name in row) for name in names}
 
 
 def train(
@@ -176,13 +213,17 @@ def train(
     device: torch.device,
     precision: Precision = "auto",
     name: str = "training",
+    metric: str = "score",
+    watchers: Watchers = _NOBODY,
 ) -> Progress:
     """Train, or go on from the checkpoint in `folder`, and leave `objective` with the weights that validated best.
 
-    `updates_after(n)` yields the updates that follow the first `n`, each as a list of batches. `validate()` scores the
-    present weights; higher is better.
+    `updates_after(n)` yields the updates that follow the first `n`, each as a list of batches. `validate()` gives the
+    `metric` of the present weights; higher is better.
     """
-    step = Stepper(objective, settings, device, precision)
+    if settings.epochs:
+        raise MgmoError("The trainer cannot count the text. Pass settings.in_updates(batches in an epoch).")
+    step = Stepper(objective, settings, device, precision, watchers)
     checkpoints = Checkpoints(folder, objective, step.optimizer, settings.average, writes=step.team.leads)
     progress = checkpoints.resume()
     validate = partial(step.team.first, validate)
@@ -190,34 +231,48 @@ def train(
         say(f"{name}: resuming after update {progress.update:,}.")
     stream = updates_after(progress.update)
     log = _Log(progress, name)
+    durations = []
     objective.train()
 
-    with tqdm(desc=name, initial=progress.update, total=settings.updates, leave=False, disable=bars_hidden()) as bar:
+    with Monitor(name, settings.updates, progress, metric, step.accelerator, watchers) as monitor, interruptible(False):
         for update in range(progress.update + 1, settings.updates + 1):
+            if settings.patience and progress.stalled_for >= settings.patience:
+                say(f"{name}: stopped early, since {metric} has not risen in {settings.patience} validation(s).")
+                break
             started = time.perf_counter()
             progress.update = update
-            log.waiting.append(step(next(stream), settings.rate(update), (seed, update)))
-            due = update % settings.validate_every == 0 or update == settings.updates
-            plotted = due or update % max(1, settings.updates // 50) == 0
-            if plotted or len(log.waiting) == _MOST_SKIPS:
+            parts = next(stream)
+            log.waiting.append(step(parts, settings.rate(update), (seed, update)))
+            validates = update % settings.validate_every == 0 or update == settings.updates
+            plots = validates or update % max(1, settings.updates // 50) == 0
+            if plots or len(log.waiting) == _MOST_SKIPS:
                 log.fetch()
-            progress.seconds += time.perf_counter() - started
-            bar.update()
+            durations.append(time.perf_counter() - started)
+            progress.seconds += durations[-1]
+            line_is_due = monitor.count(parts, settings.rate(update), durations[-1])
 
-            if plotted and log.recent:
-                bar.set_postfix_str(f"loss {log.add_to_curves()['loss']:.3g}")
-            if due:
+            if plots and progress.recent:
+                monitor.add(log.take_means())
+            if validates:
                 objective.eval()
                 score = validate()
                 objective.train()
-                progress.curves.append((update, "validation", score))
+                monitor.add({"validation": score})
                 checkpoints.save(progress, -math.inf if math.isnan(score) else score)
                 step.team.gather("saved")
-                if bar.disable:  # a log file has no bar to show the way
-                    say(f"{name}: update {update:,} of {settings.updates:,}, validation {score:.2f}")
+            if line_is_due or (validates and monitor.bar.disable):
+                monitor.write_line()
+            if update < settings.updates and any(step.team.gather(stop_is_due())):
+                log.fetch()
+                if not validates:
+                    checkpoints.save(progress, None)
+                step.team.gather("saved")
+                say(f"{name}: saved after update {update:,} of {settings.updates:,}.")
+                stop()
 
     if progress.skipped:
         warn(f"{name}: skipped {progress.skipped} update(s) whose loss or gradient was not finite.")
+    progress.typical_seconds = median(durations or [progress.seconds / progress.update])
     objective.eval()
     _keep_best(checkpoints, progress, validate)
     step.team.gather("done with the checkpoints")
