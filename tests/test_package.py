@@ -10,6 +10,9 @@ from conftest import ROOT, TINY
 
 from mgmo_nb.inference.pretrained import pretrained_models
 
+SOURCES = {"fr": "Le débat est clos.", "de": "Ein Mann spielt Gitarre.", "en": "A man plays the guitar."}
+TARGETS = {"fr": "The debate is closed.", "de": "A man is playing guitar.", "en": SOURCES["de"]}
+
 
 def copy(names, folder):
     folder.mkdir()
@@ -57,9 +60,11 @@ assert mgmo_nb.__file__.startswith({str(site)!r})
 from mgmo_nb import Translator
 from mgmo_nb.inference.pretrained import pretrained_models
 for name in pretrained_models():
-    print(name, *Translator.load(name).translate(["Le débat est clos."]))
+    translator = Translator.load(name)
+    print(name, *translator.translate([{SOURCES!r}[translator.about.source]]))
 """
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
-    assert done.stdout.splitlines() == [f"{name} The debate is closed." for name in pretrained_models()], done.stderr
+    expected = [f"{name} {TARGETS[name.split('-')[1]]}" for name in pretrained_models()]
+    assert done.stdout.splitlines() == expected, done.stderr

@@ -7,6 +7,8 @@ import mgmo_nb
 from mgmo_nb.inference.pretrained import pretrained_models, read_card
 from mgmo_nb.metrics.scores import corpus_bleu
 from mgmo_nb.runs.packing import CARD_SLICE, pack_model
+from mgmo_nb.text.corpus import open_corpus
+from mgmo_nb.text.data_settings import DataSettings
 from mgmo_nb.text.europarl import europarl_pairs
 
 MODELS = pretrained_models()
@@ -26,7 +28,13 @@ def test_an_unknown_name_gets_the_nearest(verb):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_cards_bleu_holds_on_a_slice(name, data_dir):
-    sources, references = zip(*list(europarl_pairs("test", "fr", "en", data_dir)())[CARD_SLICE], strict=True)
+    corpus, source, target, _ = name.split("-")
+    test = (
+        open_corpus(DataSettings(corpus=corpus, source=source, target=target), data_dir).test
+        if corpus != "europarl"
+        else list(europarl_pairs("test", source, target, data_dir)())
+    )
+    sources, references = zip(*test[CARD_SLICE], strict=True)
     lines = mgmo_nb.Translator.load(name).translate(sources, hints=False)
     assert corpus_bleu(lines, references) == pytest.approx(read_card(name)["scores"]["slice_bleu"], abs=0.15)
 
@@ -37,9 +45,12 @@ def test_one_command_fine_tunes_the_pretrained_cmlm(data_dir, tmp_path):
     assert "BLEU gain" in said and {path.name for path in tmp_path.glob("models/*")} >= {"cmlm", "mo", "mgmo"}
 
 
-def test_a_packed_model_has_half_the_size_and_the_scores_of_its_own_weights(model, pairs, tmp_path):
-    pack_model(model, tmp_path, pairs[:40], summary="A test.")
+@pytest.mark.parametrize("int8, share", [(False, 0.55), (True, 0.35)])
+def test_a_packed_model_is_smaller_and_has_the_scores_of_its_own_weights(model, pairs, tmp_path, int8, share):
+    pack_model(model, tmp_path, pairs[:40], int8, summary="A test.")
     sizes = [(folder / "model.safetensors").stat().st_size for folder in (tmp_path, model)]
     lines = mgmo_nb.Translator.load(tmp_path).translate([source for source, _ in pairs[:40]])
     expected = corpus_bleu(lines, [target for _, target in pairs[:40]])
-    assert sizes[0] < 0.55 * sizes[1] and read_card(tmp_path)["scores"]["bleu"] == pytest.approx(expected, abs=1e-3)
+    before, after = (mgmo_nb.Translator.load(x).model.embedding.weight for x in (model, tmp_path))
+    assert (before - after).abs().max() < before.abs().max() / 200
+    assert sizes[0] < share * sizes[1] and read_card(tmp_path)["scores"]["bleu"] == pytest.approx(expected, abs=1e-3)
