@@ -3,7 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run lab docs test test-slow gpu-check lint export baseline outputs
+.PHONY: run lab docs pages test test-slow gpu-check lint export baseline outputs
 
 # The toy recipes' models are too small to gain from a second thread, so two of their stages run side by side.
 run: $(READY)
@@ -16,9 +16,19 @@ lab: $(READY)
 # Given workers, Quarto would compile the theme again for each page.
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 QUARTO_ENV := $(if $(shell command -v quarto),,$(CURDIR)/.quarto-env)
-docs: .venv/.nbdev $(if $(QUARTO_ENV),.quarto-env/.ready)
+NPM_PACKAGES := onnxruntime-web@1.31.1 katex@0.19.4
+docs: pages $(READY) .npm-packages/.ready
+	$(BIN)/python -c "from mgmo_nb.notebook.site_assets import add_assets; add_assets('_docs', '.npm-packages')"
+
+pages: .venv/.nbdev $(if $(QUARTO_ENV),.quarto-env/.ready)
 	rm -rf _proc
 	PYTHONPATH="$(CURDIR)" $(if $(QUARTO_ENV),"$(CONDA)" run --prefix "$(QUARTO_ENV)") $(BIN)/nbdev-docs --n-workers 0
+
+.npm-packages/.ready: Makefile
+	@command -v npm >/dev/null || { echo "The site needs npm, to fetch $(NPM_PACKAGES). Install Node.js." >&2; exit 1; }
+	rm -rf .npm-packages && mkdir .npm-packages
+	cd .npm-packages && npm pack --silent --ignore-scripts $(NPM_PACKAGES)
+	touch $@
 
 .quarto-env/.ready:
 	@test -n "$(CONDA)" || { echo "The site needs Quarto. Install it from quarto.org, or install micromamba." >&2; exit 1; }
@@ -63,6 +73,7 @@ baseline: export
 # Run the notebooks and store their outputs. `make outputs ARGS=nbs/02_mgmo.ipynb` does one.
 outputs: export
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2 --save $(ARGS)
+	$(BIN)/python -c "from mgmo_nb.notebook.site import drop_progress; drop_progress('nbs')"
 	$(BIN)/nbdev-clean
 
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt

@@ -1,12 +1,19 @@
 project:
   type: website
+  resources: ["site/*.js"]
 
-# The default theme and MathML need no font or script from the network.
+# `make docs` puts KaTeX beside the pages, so they need no font or script from another host.
 format:
   html:
-    theme: default
-    html-math-method: mathml
+    theme:
+      light: [default, site/light.scss]
+      dark: [default, site/dark.scss]
+    respect-user-color-scheme: true
+    highlight-style: a11y
+    html-math-method: { method: katex, url: /site_libs/katex/ }
     html-table-processing: none
+    include-in-header: { text: '<link rel="icon" href="data:,">' }
+    include-before-body: site/skip.html
     css: styles.css
     toc: true
     code-overflow: wrap
@@ -29,8 +36,29 @@ website:
           - { text: "0\\. Data", href: 00_data.ipynb }
           - { text: "1\\. Non-autoregressive translation", href: 01_nat_model.ipynb }
           - { text: "2\\. MgMO", href: 02_mgmo.ipynb }
-          - { text: "3\\. Back-translation", href: 03_crt_bt.ipynb }
+          - { text: "3\\. Back-translation and CRT", href: 03_crt_bt.ipynb }
           - { text: "4\\. What holds?", href: 04_analysis.ipynb }
+      - section: Manual
+        contents:
+          - guides/install.ipynb
+          - guides/pretrained.ipynb
+          - guides/own_data.ipynb
+          - guides/thesis.ipynb
+          - guides/runs.ipynb
+          - guides/long_runs.ipynb
+          - guides/recipes.ipynb
+          - guides/scaling.ipynb
+          - guides/own_objective.ipynb
+          - guides/extending.ipynb
+          - guides/exports.ipynb
+          - guides/api.ipynb
+          - guides/layers.ipynb
+      - section: Results
+        contents:
+          - guides/europarl.ipynb
+          - guides/results.ipynb
+          - guides/bt_results.ipynb
+          - guides/speed.ipynb
       - section: Beyond the papers
         contents:
           - objectives/glat.ipynb
@@ -40,38 +68,5 @@ website:
           - training/muon.ipynb
           - guides/best.ipynb
           - guides/estimators.ipynb
-      - section: Manual
-        contents:
-          - guides/install.ipynb
-          - guides/pretrained.ipynb
-          - guides/runs.ipynb
-          - guides/recipes.ipynb
-          - guides/own_data.ipynb
-          - guides/layers.ipynb
-          - guides/own_objective.ipynb
-          - guides/extending.ipynb
-          - guides/gpus.ipynb
-          - guides/exports.ipynb
-          - guides/speed.ipynb
-          - guides/scaling.ipynb
-          - guides/europarl.ipynb
-          - guides/results.ipynb
-          - guides/bt_results.ipynb
-      - section: API reference
-        contents:
-          - { section: core, contents: "core/*" }
-          - { section: text, contents: "text/*" }
-          - { section: metrics, contents: "metrics/*" }
-          - { section: models, contents: "models/*" }
-          - { section: objectives, contents: "objectives/*" }
-          - { section: training, contents: "training/*" }
-          - { section: inference, contents: "inference/*" }
-          - { section: pipeline, contents: "pipeline/*" }
-          - { section: systems, contents: "systems/*" }
-          - { section: report, contents: "report/*" }
-          - { section: runs, contents: "runs/*" }
-          - { section: notebook, contents: "notebook/*" }
-          - { section: bench, contents: "bench/*" }
-          - cli.ipynb
 
 metadata-files: [nbdev.yml]

@@ -22,6 +22,7 @@ from mgmo_nb.report.claims import claims
 from mgmo_nb.report.outputs import overview, sentences_of
 from mgmo_nb.report.page import write_report
 from mgmo_nb.report.results import Results
+from mgmo_nb.report.sweeps import Sweep
 
 WMT = ["at", "nat", "cmlm", "mgmo", "ctc", "dat"]
 
@@ -140,6 +141,21 @@ def test_a_users_run_takes_over_the_menus_that_suit_it(finished, monkeypatch):
     for name in [finished.folder.name, f' "{finished.folder}" ']:
         menus.open(name)
         assert runs.widget.value.folder == models.widget.value.folder == finished.folder
-        assert "tiny" in lengths.view.value and two_way.widget.label == "multi30k-bt"
+        assert f"{finished.folder.name}, en-de" in lengths.view.value and two_way.widget.label == "multi30k-bt"
+    assert menus.runs(swept="mgmo.gamma").widget.value.folder == finished.folder  # a menu that is made later
+    offered = menus.runs(swept="mgmo.samples").prepared.values()
+    assert offered and not any(analyses.sweep_result(run, "mgmo.samples").command for run in offered)
     with pytest.raises(MgmoError, match="holds no finished run"):
         menus.open("nowhere")
+
+
+def test_all_systems_are_those_of_each_run():
+    runs = Menus(ROOT / "results").runs(only=["europarl", "multi30k-best"])
+    figure = analyses.by_length(runs.prepared["multi30k-best"], systems=systems_of(runs).prepared["all"])
+    assert [line.get_label() for line in figure.plot.axes[0].lines] == list(runs.prepared["multi30k-best"].decodings)
+
+
+def test_one_comparison_has_one_interval():
+    sweep = Sweep.of(Results(ROOT / "results/multi30k"), "mgmo.gamma")
+    there, back = sweep.gain("8", "1", "mgmo"), sweep.gain("1", "8", "mgmo")
+    assert there == (-back.mean, -back.high, -back.low)

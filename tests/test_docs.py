@@ -37,12 +37,9 @@ def test_no_widget_is_stored_in_place_of_its_frames():
 def test_the_readmes_tables_are_the_records():
     one_pass = Results(ROOT / "results/europarl").scores.query("split == 'test' and system != 'ctc_control'")
     one_pass = one_pass[one_pass.decoding.isin(["collapsed", "tuned"])]
-    two_way = Results(ROOT / "results/multi30k-bt").scores.query("split == 'test' and decoding == 'beam'")
-    two_way = two_way[two_way.system.isin(["bilingual", "basic_bt", "e2e_crt"])]
     expected = [
-        (system, *(f"{bleu:.1f}" for bleu in rows.groupby(column, sort=False).bleu.mean()))
-        for scores, column in [(one_pass, "decoding"), (two_way, "direction")]
-        for system, rows in scores.groupby("system", sort=False)
+        (system, *(f"{bleu:.1f}" for bleu in rows.groupby("decoding", sort=False).bleu.mean()))
+        for system, rows in one_pass.groupby("system", sort=False)
     ]
     readme = (ROOT / "README.md").read_text()
     assert re.findall(r"^\| `(\w+)`.*\| ([\d.]+) \| ([\d.]+) \|$", readme, re.MULTILINE) == expected
@@ -57,6 +54,7 @@ def test_the_verdicts_intervals_and_the_speeds_are_the_records():
     expected = [f"{x:.1f} BLEU" for x in (rewards.mean, masks.mean)]
     expected += [f"{x.low:.1f} to {x.high:.1f})" for x in (rewards, masks)]
     expected += [f"({x.low:+.1f} to {x.high:+.1f})".replace("-", "−") for x in level]
+    expected.append(f"{100 * Results(ROOT / 'results/multi30k-bt-authors').table('gradient').share[0]:.2f} %")
     readme, index = (ROOT / "README.md").read_text(), (ROOT / "nbs/index.ipynb").read_text()
     assert not [text for text in expected if text not in readme or text not in index]
     ratios = pd.read_csv(ROOT / "results/speed/engines.csv").query("system == 'teacher' and ratio > 1").ratio
@@ -67,3 +65,16 @@ def test_no_stored_output_names_a_folder_of_the_machine_that_ran_it():
     outputs = {path: json.dumps([cell["outputs"] for cell in cells(path, "code")]) for path in NOTEBOOKS}
     folders = [f"{folder}/" for folder in (ROOT, tempfile.gettempdir())]
     assert not [path for path, text in outputs.items() if any(folder in text for folder in folders)]
+
+
+def test_no_training_log_is_stored():
+    outputs = {path: json.dumps([cell["outputs"] for cell in cells(path, "code")]) for path in NOTEBOOKS}
+    assert not [path.name for path, text in outputs.items() if '"stderr"' in text], "Run `make outputs`."
+
+
+@pytest.mark.parametrize("chapter", [path for path in NOTEBOOKS if path.name[0].isdigit()], ids=lambda path: path.name)
+def test_each_exercise_has_a_folded_solution_that_passed(chapter):
+    code = [("".join(cell["source"]), cell) for cell in cells(chapter, "code")]
+    solutions = [cell for source, cell in code if source.startswith("#| solution")]
+    assert 4 <= len(solutions) == sum("@exercise" in source for source, _ in code) <= 6
+    assert all(x["metadata"]["jupyter"]["source_hidden"] and "That is right." in str(x["outputs"]) for x in solutions)

@@ -109,11 +109,11 @@ class Bench:
         return "bf16" if uses_bf16(self.plan.recipe.run.precision, self.device) else "fp32"
 
     def models(self) -> dict[str, Path]:
-        "By system, the pretrained models of the recipe's corpus; if there are none, the first seed of each of its own."
+        "By system, the pretrained models of the recipe's corpus; if they lack a teacher, each of its own systems."
         plan = self.plan
         prefix = f"{plan.recipe.data.corpus}-{plan.direction}-"
         shipped = {name.removeprefix(prefix): x for name, x in pretrained_models().items() if name.startswith(prefix)}
-        if shipped and not plan.recipe.data.train:
+        if "teacher" in shipped and not plan.recipe.data.train:
             return shipped
         stages = {model.system: plan.final(model) for model in reversed(plan.models())}
         return {system: x / plan.direction for system, x in zip(stages, self.built(*stages.values()), strict=True)}

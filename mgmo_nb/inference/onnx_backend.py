@@ -47,5 +47,5 @@ class OnnxBackend(Backend):
             "ratio": np.array([decoding.length_ratio or 1], dtype=np.float32),
             "candidates": np.array([min(decoding.length_candidates, self.max_tokens)]),
         }
-        (found,) = self.session.run(None, inputs)
+        (found,) = self.session.run(["ids"], inputs)
         return [without_scores(row[row != PAD].tolist()) for row in found]

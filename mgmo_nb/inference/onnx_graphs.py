@@ -28,6 +28,7 @@ _INPUTS: dict[str, tuple[int, list[Any]]] = {
     "ratio": (TensorProto.FLOAT, [1]),
     "candidates": (TensorProto.INT64, [1]),
 }
+_Outputs = dict[str, tuple[int, str]]
 _BLOCK = 128
 
 
@@ -57,7 +58,7 @@ def _mask_embedding(model: Transformer) -> Tensor:
     return model.embedding.weight[MASK] * model.size.width**0.5
 
 # %% ../../nbs/inference/onnx_graphs.ipynb #a6fd005b
-def _ctc(graph: Graph, model: CTC) -> str:
+def _ctc(graph: Graph, model: CTC) -> _Outputs:
     source = encoder_nodes(graph, model, "source")
     of_slot = graph.Slice(torch.arange(2 * model.max_tokens) // 2, [0], graph.Mul(graph.Shape("source", start=1), 2))
     real = graph.Greater(graph.Gather("source", of_slot, axis=1), PAD)  # [B, 2S]
@@ -73,7 +74,7 @@ def _ctc(graph: Graph, model: CTC) -> str:
     least = graph.GatherElements(ranked, graph.Sub(graph.Min(filled, graph.Mul(source.lengths, 2)), 1), axis=1)
     alignment = graph.Where(graph.GreaterOrEqual(lead, least), graph.Gather(tokens, column), PAD)
     before = graph.Pad(graph.Slice(alignment, [0], [-1], [1]), [0, 1, 0, 0])
-    return graph.Where(graph.Equal(alignment, before), PAD, alignment)
+    return {"ids": (TensorProto.INT64, graph.Where(graph.Equal(alignment, before), PAD, alignment))}
 
 # %% ../../nbs/inference/onnx_graphs.ipynb #58e97724
 def _lengths(graph: Graph, model: CMLM, source: EncodedNodes) -> str:
@@ -109,7 +110,7 @@ def _log_probability_of_best(graph: Graph, logits: str, best: str) -> str:
     return graph.If(graph.Greater("candidates", 1), **branches)
 
 
-def _cmlm(graph: Graph, model: CMLM) -> str:
+def _cmlm(graph: Graph, model: CMLM) -> _Outputs:
     width = model.size.width
     source = encoder_nodes(graph, model, "source")
     lengths = _lengths(graph, model, source)  # [B, C]
@@ -128,15 +129,19 @@ def _cmlm(graph: Graph, model: CMLM) -> str:
     ids = graph.Reshape(graph.Where(rows, graph.Add(column, FIRST_TOKEN), PAD), graph.Shape(real))
     log_probs = graph.Reshape(graph.Where(rows, _log_probability_of_best(graph, logits, best), 0.0), graph.Shape(real))
     confidence = graph.Div(graph.ReduceSum(log_probs, [2], keepdims=0), graph.Cast(lengths, to=TensorProto.FLOAT))
-    return graph.GatherND(ids, graph.ArgMax(confidence, axis=1), batch_dims=1)
+    chosen = graph.ArgMax(confidence, axis=1)
+    return {
+        "ids": (TensorProto.INT64, graph.GatherND(ids, chosen, batch_dims=1)),
+        "log_probs": (TensorProto.FLOAT, graph.GatherND(log_probs, chosen, batch_dims=1)),
+    }
 
 # %% ../../nbs/inference/onnx_graphs.ipynb #50b248e5
-ONNX_GRAPHS: dict[str, Callable[[Graph, Any], str]] = {CMLM.kind: _cmlm, CTC.kind: _ctc}
+ONNX_GRAPHS: dict[str, Callable[[Graph, Any], _Outputs]] = {CMLM.kind: _cmlm, CTC.kind: _ctc}
 
 
 @torch.no_grad()
 def export_onnx(model: Transformer, folder: Path, int8: bool = False) -> None:
     "Write `model.onnx`."
     graph = Graph(int8)
-    ids = ONNX_GRAPHS[model.kind](graph, model)
-    write_bytes(folder / "model.onnx", graph.model(_INPUTS, ids).SerializeToString())
+    outputs = ONNX_GRAPHS[model.kind](graph, model)
+    write_bytes(folder / "model.onnx", graph.model(_INPUTS, outputs).SerializeToString())

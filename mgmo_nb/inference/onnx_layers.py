@@ -48,13 +48,15 @@ class Graph:
 
         return add
 
-    def model(self, inputs: dict[str, tuple[int, list[Any]]], ids: str) -> onnx.ModelProto:
-        "The graph, given the type and shape of each input, and the value that is its output `ids`."
-        nodes = [*self.nodes, helper.make_node("Identity", [ids], ["ids"])]
+    def model(self, inputs: dict[str, tuple[int, list[Any]]], outputs: dict[str, tuple[int, str]]) -> onnx.ModelProto:
+        "The graph, given the type and shape of each input, and the type and value of each output."
+        nodes = [*self.nodes, *(helper.make_node("Identity", [value], [name]) for name, (_, value) in outputs.items())]
         given = [helper.make_tensor_value_info(name, *kind) for name, kind in inputs.items()]
-        output = helper.make_tensor_value_info("ids", TensorProto.INT64, ["sentences", "slots"])
+        found = [
+            helper.make_tensor_value_info(name, kind, ["sentences", "slots"]) for name, (kind, _) in outputs.items()
+        ]
         operators = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
-        graph = helper.make_graph(nodes, "translator", given, [output], self.constants)
+        graph = helper.make_graph(nodes, "translator", given, found, self.constants)
         return helper.make_model(graph, opset_imports=operators, ir_version=9)
 
 # %% ../../nbs/inference/onnx_layers.ipynb #97dc0d7d

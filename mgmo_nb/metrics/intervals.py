@@ -75,7 +75,10 @@ def estimate(counts: np.ndarray, statistic: Statistic = bleu_of) -> Estimate:
 
 
 def gain(ours: np.ndarray, theirs: np.ndarray, statistic: Statistic = bleu_of) -> Estimate:
-    "The difference of two systems' mean scores."
+    "The difference of two systems' mean scores. Swapping the two mirrors the interval exactly."
+    if statistic(ours.sum(2)).mean() < statistic(theirs.sum(2)).mean():
+        mean, low, high = gain(theirs, ours, statistic)
+        return Estimate(-mean, -high, -low)
     (a, a_rounds) = _resampled(ours, statistic, 1)
     (b, b_rounds) = _resampled(theirs, statistic, 2)
     return Estimate(a - b, *np.quantile(a_rounds - b_rounds, [0.025, 0.975]).tolist())

@@ -6,7 +6,7 @@
 __all__ = ['Menus', 'systems_of']
 
 # %% ../../nbs/notebook/menus.ipynb #fdf2a561
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,52 +19,62 @@ from ..report.sweeps import Sweep
 from ..runs.workspace import find_workspace
 
 # %% ../../nbs/notebook/menus.ipynb #5ae9d827
-def _name(results: Results) -> str:
-    return f"{results.folder.name} (synthetic)" if results.about["synthetic"] else results.folder.name
-
-
 class Menus:
     "Makes menus of the records in a folder."
 
     def __init__(self, folder: str | Path) -> None:
         self.records = [Results(path.parent) for path in sorted(Path(folder).glob("*/run.json"), key=lambda p: p.parts)]
         self._menus: list[tuple[Any, Callable[[Results], bool]]] = []
-        self._opened: dict[str, Results] = {}
+        self._opened: list[Results] = []
+
+    def __getitem__(self, name: str) -> Results:
+        "The record of that name."
+        return next(record for record in self.records if record.folder.name == name)
 
     def _menu(self, label: str, options: dict[str, Any], suits: Callable[[Results], bool]) -> Control:
         control = menu(label, options)
         self._menus.append((control.widget, suits))
-        control.widget.options = [*options.items(), *((name, run) for name, run in self._opened.items() if suits(run))]
+        for results in filter(suits, self._opened):
+            _choose(control.widget, results)
         return control
 
-    def runs(self, two_way: bool = False, swept: str = "") -> Control:
-        "The runs of one paper. Those that have `swept` this setting come first."
-        records = [record for record in self.records if record.two_way == two_way]
-        records.sort(key=lambda record: bool(swept) and Sweep.of(record, swept).rows.empty)
-        return self._menu("run", {_name(record): record for record in records}, lambda run: run.two_way == two_way)
+    def runs(self, two_way: bool = False, swept: str = "", only: Sequence[str] = ()) -> Control:
+        "The runs of one paper that have `swept` a setting, if one is given; or `only` these records."
+        records = [self[name] for name in only] or [record for record in self.records if record.two_way == two_way]
+        records = [record for record in records if not swept or Sweep.of(record, swept).rows.value.nunique() > 1]
+        return self._menu("run", {record.name: record for record in records}, lambda run: run.two_way == two_way)
+
+    def own(self, two_way: bool = False) -> Control:
+        "The reader's runs of one paper. `None` stands for none."
+        return self._menu("your run", {"none": None}, lambda run: run.two_way == two_way)
 
     def models(self) -> Control:
-        "The runs that hold models. `None` stands for the toy recipe's."
-        return self._menu("models", {"toy (synthetic)": None}, lambda run: (run.folder / "models").is_dir())
+        "The runs that hold models. `None` stands for the pretrained ones."
+        return self._menu("models", {"pretrained": None}, lambda run: (run.folder / "models").is_dir())
 
     def open(self, folder: str | Path) -> Figure:
         "Point the figures at a run folder, given by its path or by its name among the workspace's runs."
         if not (name := str(folder).strip().strip("\"'")):
-            return Figure("In JupyterLab, name a run folder here and press Enter: the figures below turn to that run.")
+            return Figure("Name a run folder here and press Enter: the figures below turn to that run.")
         runs = find_workspace().runs_dir
         places = [Path(name).expanduser(), runs / name, runs.parent / name]
         results = Results(next((path for path in places if (path / "run.json").is_file()), places[0]))
-        self._opened[name] = results
+        self._opened.append(results)
         for widget, suits in self._menus:
             if suits(results):
-                widget.options = [(name, results), *(option for option in widget.options if option[0] != name)]
-                widget.value = results
-        return Figure(f"Opened {name}: {', '.join(results.decodings)}; {results.directions}.")
+                _choose(widget, results)
+        return Figure(f"Opened {results.name}: {', '.join(results.decodings)}; {results.directions}.")
 
     def opener(self) -> Explorer:
         "A box for `open`, which suggests the workspace's finished runs."
         finished = sorted(path.parent.name for path in find_workspace().runs_dir.glob("*/run.json"))
-        return Explorer(self.open, folder=text_box("your run", [""], finished))
+        return Explorer(self.open, folder=text_box("open", [""], finished))
+
+
+def _choose(widget: Any, results: Results) -> None:
+    label = f"{results.name}, opened"
+    widget.options = [(label, results), *(option for option in widget.options if option[0] != label)]
+    widget.index = 0
 
 
 def systems_of(runs: Control, *pairs: tuple[str, str]) -> Control:
@@ -77,4 +87,5 @@ def systems_of(runs: Control, *pairs: tuple[str, str]) -> Control:
             widget.options = widget.value = theirs
 
     runs.widget.observe(follow, "value")
-    return Control(widget, {"all": every, **{" and ".join(pair): pair for pair in pairs}})
+    shared = [pair for pair in pairs if all(set(pair) <= set(run.decodings) for run in runs.prepared.values())]
+    return Control(widget, {"all": None, **{" and ".join(pair): pair for pair in shared}})

@@ -16,8 +16,9 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import ipywidgets
-from IPython.core.getipython import get_ipython
+from IPython.display import display
 
+from ..core.messages import in_notebook
 from .tokens import Html
 from ..report.figure import Figure
 
@@ -54,8 +55,10 @@ def text_box(label: str, examples: Sequence[str], suggestions: Sequence[str] = (
     return Control(widget, dict(zip(examples, examples, strict=True)))
 
 # %% ../../nbs/notebook/widgets.ipynb #b3b632d1
+_NOTE = "<i>In JupyterLab, run the notebook up to here to use this figure's controls.</i>"
 _SCRIPT = """<script>(root => {
   let frames;
+  root.firstElementChild.innerHTML = root.dataset.controls;
   root.addEventListener("input", async () => {
     frames ??= new Response(new Blob([Uint8Array.from(atob(root.dataset.frames), c => c.charCodeAt(0))])
       .stream().pipeThrough(new DecompressionStream("gzip"))).json();
@@ -86,6 +89,13 @@ def _plain_control(control: Control, at: int) -> str:
     return f"<label>{escape(control.widget.description)} {field}</label> "
 
 # %% ../../nbs/notebook/widgets.ipynb #46bfb124
+_STILL_OR_LIVE = """<style>
+.jp-OutputArea:has(.mgmo-live) .jp-OutputArea-child:has(.mgmo-still),
+.jp-OutputArea:has(.mgmo-still):not(:has(.mgmo-live)) .jp-OutputArea-child:has(.jupyter-widgets) { display: none }
+.mgmo-live .widget-html-content { min-width: 0; line-height: normal }
+</style>"""
+
+
 class Explorer(ipywidgets.VBox):
     "Shows `draw(**values)`, with a control for each value."
 
@@ -98,6 +108,7 @@ class Explorer(ipywidgets.VBox):
         for widget in self.controls.values():
             widget.observe(self._update, "value")
         super().__init__([ipywidgets.HBox(list(self.controls.values()), layout={"flex_flow": "wrap"}), self.view])
+        self.add_class("mgmo-live")
         self._update()
         self._still = self.view.value
 
@@ -119,17 +130,25 @@ class Explorer(ipywidgets.VBox):
         combinations = [dict(zip(options, values, strict=True)) for values in product(*options.values())]
         frames = [self._still if values == self._first else self._draw(**values).markup for values in combinations]
         fields = "".join(
-            _plain_control(control, options[name].index(self._first[name]))
+            _plain_control(control, options[name].index(self._first[name]) if self._first[name] in options[name] else 0)
             for name, control in self._controls.items()
             if len(options[name]) > 1
         )
         if not fields:
-            return self._still
+            return f"<div><p>{_NOTE}</p><div>{self._still}</div></div>"
         packed = b64encode(gzip.compress(json.dumps(frames).encode(), mtime=0)).decode()
-        return f'<div class="explorer" data-frames="{packed}"><p>{fields}</p><div>{self._still}</div></div>{_SCRIPT}'
+        stored = f'data-frames="{packed}" data-controls="{escape(fields)}"'
+        return f'<div class="explorer" {stored}><p>{_NOTE}</p><div>{self._still}</div></div>{_SCRIPT}'
+
+    def _ipython_display_(self) -> None:
+        if not in_notebook():
+            raise NotImplementedError  # IPython then asks for the frames
+        display(super()._repr_mimebundle_() | {"text/plain": self._name}, raw=True)
+        display(Html(f'{_STILL_OR_LIVE}<div class="mgmo-still"><p>{_NOTE}</p>{self._still}</div>'))
+
+    @property
+    def _name(self) -> str:
+        return f"Explorer({', '.join(self.controls)})"
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        text = {"text/plain": f"Explorer({', '.join(self.controls)})"}
-        if hasattr(get_ipython(), "kernel"):
-            return {**super()._repr_mimebundle_(**options), **text, "text/html": self._still}
-        return {**text, "text/html": self._with_frames()}
+        return {"text/plain": self._name, "text/html": self._with_frames()}

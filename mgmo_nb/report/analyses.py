@@ -126,10 +126,10 @@ def granularity(results: Results, gamma: float = 8) -> Figure:
     lengths = tuple(_own_direction(results, results.sentences).drop_duplicates("line").ref_tokens)
     table = pd.concat(granularities(lengths, value).assign(gamma=value) for value in sorted({*GAMMAS, gamma}))
     longer = max(0, 1 - table[table.gamma == gamma].share.sum())
-    caption = (
-        f"{corpus_of(results)}: masks drawn for the lengths of the test references, {sum(lengths) / len(lengths):.1f}"
-    )
-    caption += f" tokens on average. {longer:.0%} of segments have over 20 tokens, and are not drawn."
+    spelt = "∞" if gamma == math.inf else f"{gamma:g}"
+    caption = f"{corpus_of(results)}: masks drawn at γ = {spelt} for the lengths of the test references,"
+    caption += f" {sum(lengths) / len(lengths):.1f} tokens on average."
+    caption += f" {longer:.0%} of segments have over 20 tokens, and are not drawn."
     return Figure(caption, plot_granularity(table, gamma))
 
 
@@ -147,11 +147,16 @@ def by_length(results: Results, width: int = 10, systems: Sequence[str] | None =
         return Figure("Choose at least one system.")
     corpus = corpus_of(results, results.about["direction"])
     decodings = " or ".join(rows.decoding.unique())
-    return lengths_figure(bleu_by_length(rows, width), f"{corpus}: test BLEU, {decodings}, as means over seeds.")
+    caption = f"{corpus}: test BLEU, {decodings}, as means over seeds, in buckets of {width} words."
+    return lengths_figure(bleu_by_length(rows, width), caption)
 
 
 def gains_by_length(results: Results, pairs: Sequence[tuple[str, str]], decoding: str = "collapsed") -> Figure:
     "The gain of each pair's first system over its second, on short, middling and long references."
+    if decoding == "tuned" and not results.tuned:
+        decoding = "collapsed"
+    if not (pairs := [pair for pair in pairs if set(pair) <= set(results.decodings)]):
+        return Figure(f"{corpus_of(results)} has none of these pairs of systems.")
     table = []
     for system, baseline in pairs:
         sides = [results.of(name, decoding) for name in (system, baseline)]

@@ -26,7 +26,7 @@ def _spelt(value: object) -> str:
 @themed()
 def plot_sweep(rows: pd.DataFrame, label: str, cost: bool = False) -> Plot:
     "`bleu` at each `value`: a line through the means, a dot for each `seed`. With `cost`, an update's time too."
-    plot = Plot(8 if cost else 5.5, 3.1)
+    plot = Plot(8 if cost else 5.5, 3.1, f"Validation BLEU at each value of {label}.")
     values = list(rows.value.unique())
     panels = plot.subplots(1, 1 + cost, squeeze=False)[0]
     colours = system_colours(rows.system)
@@ -57,7 +57,7 @@ def plot_sweep(rows: pd.DataFrame, label: str, cost: bool = False) -> Plot:
 @themed()
 def plot_granularity(table: pd.DataFrame, gamma: float) -> Plot:
     "Left, the `share` of each `granularity` at one `gamma`. Right, the shares stacked for every one."
-    plot = Plot(8, 3)
+    plot = Plot(8, 3, "The share of segments of each length that masks leave.")
     one, every = plot.subplots(1, 2, width_ratios=[3, 2])
     shades = sns.color_palette("crest", table.granularity.nunique())
     own = table[table.gamma == gamma]
@@ -83,7 +83,9 @@ def plot_by_length(table: pd.DataFrame) -> Plot:
     "Each `system`'s `bleu`, from `low` to `high`, in each `bucket`, which holds so many `sentences`."
     buckets = table.drop_duplicates("bucket")
     colours = system_colours(table.system)
-    plot = Plot(max(7, 2 + 0.55 * len(buckets)), 3.5)
+    plot = Plot(
+        max(7, 2 + 0.55 * len(buckets)), 3.5, "BLEU by the length of the reference, with a line for each system."
+    )
     axes = plot.subplots()
     for n, ((system, colour), marker) in enumerate(zip(colours.items(), cycle(_MARKERS))):
         own = table[table.system == system]
@@ -103,7 +105,7 @@ def plot_by_length(table: pd.DataFrame) -> Plot:
 @themed()
 def plot_confidence(table: pd.DataFrame) -> Plot:
     "For each `system`, the share of its `tokens` in each twentieth of probability, starting at `probability_from`."
-    plot = Plot(7, 3.1)
+    plot = Plot(7, 3.1, "For each system, the share of its tokens up to each probability.")
     colours = system_colours(table.system)
     axes = plot.subplots()
     for (system, colour), marker in zip(colours.items(), cycle(_MARKERS)):

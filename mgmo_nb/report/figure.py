@@ -10,7 +10,6 @@ import io
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
-from urllib.parse import quote
 
 import pandas as pd
 
@@ -29,7 +28,7 @@ def table_markup(table: pd.DataFrame) -> str:
         colour = _VERDICTS.get(text.partition(":")[0])
         look = f";background:{colour}" if colour else ""
         is_figure = tag == "td" and (len(text) < 16 or text[:1] in "+-")
-        unbroken = ";white-space:nowrap" if is_figure else ""
+        unbroken = ";white-space:nowrap" if is_figure else ";min-width:9em" if len(text) > 24 else ""
         return f'<{tag} style="{_CELL}{look}{unbroken}">{escape(text)}</{tag}>'
 
     rows = [[cell("th", str(name)) for name in table], *([cell("td", str(x)) for x in row] for row in table.to_numpy())]
@@ -56,11 +55,8 @@ class Figure:
     def markup(self) -> str:
         parts = [table_markup(self.table)] if self.table is not None else []
         if self.plot:
-            svg = _saved(self.plot, "svg", metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"])).decode()
-            data = quote(" ".join(svg[svg.index("<svg") :].split()), safe=" /:=;,()")
-            source = f"data:image/svg+xml;charset=utf-8,{data}"
-            parts.insert(0, f'<img style="max-width:100%" alt="{escape(self.caption)}" src="{source}">')
-        parts.append(f'<p style="font-size:13px;line-height:1.5">{escape(self.caption)}</p>')
+            parts.insert(0, self.plot.markup(self.caption))
+        parts.append(f'<p style="font-size:13px;line-height:1.5;overflow-wrap:anywhere">{escape(self.caption)}</p>')
         if self.command:
             parts.append(f'<pre style="white-space:pre-wrap;line-height:1.4">{escape(self.command)}</pre>')
         return f'<div class="tex2jax_ignore">{"".join(parts)}</div>'

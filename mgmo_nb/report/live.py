@@ -25,7 +25,7 @@ class LiveCurves:
         self._not_before = 0.0
 
     def __call__(self, name: str, curves: Sequence[tuple[int, str, float]]) -> None:
-        from IPython.display import display
+        from IPython.display import HTML, display
 
         self._curves[name] = curves
         started = time.monotonic()
@@ -36,9 +36,9 @@ class LiveCurves:
             pd.DataFrame(rows, columns=["system", "seed", "update", "figure", "value"]).assign(direction="")
         )
         if self._display:
-            self._display.update(plot)
+            self._display.update(HTML(plot.markup()))
         else:
-            self._display = display(plot, display_id=True)
+            self._display = display(HTML(plot.markup()), display_id=True)
         self._not_before = started + 10 * (time.monotonic() - started)
 
 

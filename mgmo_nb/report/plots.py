@@ -23,7 +23,7 @@ def plot_curves(curves: pd.DataFrame) -> Plot:
     colours = system_colours(curves.system)
     bands = math.ceil(len(colours) / 5)
     width = math.ceil(len(colours) / bands)
-    plot = Plot(max(4, 2.1 * width), 4.2 * bands)
+    plot = Plot(max(4.4, 2.1 * width), 4.2 * bands, f"Training and validation curves of {', '.join(colours)}.")
     grid = plot.add_gridspec(2 * bands, width)
     for n, (system, colour) in enumerate(colours.items()):
         top = plot.add_subplot(grid[n // width * 2, n % width])
@@ -45,7 +45,11 @@ def plot_scores(scores: pd.DataFrame) -> Plot:
     "A panel for each `direction`: the mean `bleu` ± `bleu_ci` of each `system` and `decoding`; a tick for each row."
     colours = system_colours(scores.system)
     ways = scores.groupby("direction", sort=False)
-    plot = Plot(3.4 + 3 * len(ways), 1 + 0.28 * len(scores.groupby(["system", "decoding"])))
+    plot = Plot(
+        3.4 + 3 * len(ways),
+        1 + 0.28 * len(scores.groupby(["system", "decoding"])),
+        "BLEU, with its interval, for each system.",
+    )
     panels = plot.subplots(1, len(ways), sharey=True, squeeze=False)[0]
     for axes, (direction, rows) in zip(panels, ways, strict=True):
         labels = []
@@ -64,7 +68,7 @@ def plot_scores(scores: pd.DataFrame) -> Plot:
 @themed()
 def plot_lines(table: pd.DataFrame, x: str, y: str) -> Plot:
     "Column `y` against column `x`, for each `line`."
-    plot = Plot(5.5, 3)
+    plot = Plot(5.5, 3, f"{y} against {x}, for {' and '.join(map(str, table.line.unique()))}.")
     axes = plot.subplots()
     colours = dict(zip(table.line.unique(), cycle([BLUE, ORANGE, GREEN, PURPLE])))
     sns.lineplot(table, x=x, y=y, hue="line", style="line", palette=colours, markers=True, errorbar=None, ax=axes)
@@ -75,7 +79,11 @@ def plot_lines(table: pd.DataFrame, x: str, y: str) -> Plot:
 @themed()
 def plot_alternatives(table: pd.DataFrame) -> Plot:
     "For each `position`, a stack of its `token`s, each as tall as its `probability`."
-    plot = Plot(min(10, 1 + 0.82 * table.position.nunique()), 3.4)
+    plot = Plot(
+        min(10, 1 + 0.82 * table.position.nunique()),
+        3.4,
+        "For each position, its likeliest tokens, stacked by probability.",
+    )
     axes = plot.subplots()
     table = table.sort_values(["position", "probability"], ascending=[True, False])
     tops = table.groupby("position").probability.cumsum()
@@ -96,7 +104,9 @@ def plot_alternatives(table: pd.DataFrame) -> Plot:
 @themed()
 def plot_lengths(table: pd.DataFrame) -> Plot:
     "The `probability` of each `length`."
-    plot = Plot(5, 2.2)
+    plot = Plot(
+        5, 2.2, f"The probability of each length; the likeliest is {table.length.iloc[table.probability.argmax()]}."
+    )
     axes = plot.subplots()
     axes.bar(table.length, table.probability, color=BLUE)
     axes.set(xlabel="length T, in tokens", ylabel="p(T | x)", xticks=table.length)
@@ -106,7 +116,7 @@ def plot_lengths(table: pd.DataFrame) -> Plot:
 @themed()
 def plot_padding(table: pd.DataFrame) -> Plot:
     "For each `way` of batching, a bar for each sentence: its `length`, `padded` to the longest of its `batch`."
-    plot = Plot(8, 2.6)
+    plot = Plot(8, 2.6, "Sentences in their batches, with the padding that each way of batching needs.")
     panels = plot.subplots(1, table.way.nunique(), sharey=True, squeeze=False)[0]
     for axes, (way, rows) in zip(panels, table.groupby("way", sort=False), strict=True):
         x = rows.reset_index().index + 2 * rows.batch.to_numpy()
@@ -122,9 +132,9 @@ def plot_padding(table: pd.DataFrame) -> Plot:
 @themed()
 def plot_sample_gradients(table: pd.DataFrame) -> Plot:
     "Each sample's `push` against its `reward`, marked by whether it has `hidden` tokens."
-    plot = Plot(5.5, 3.2)
+    plot = Plot(5.5, 3.2, "The push on each sample against its reward, for masked and for whole samples.")
     axes = plot.subplots()
-    kinds = {"nothing hidden": BLUE, "partly hidden": ORANGE}
+    kinds = {"nothing masked": BLUE, "partly masked": ORANGE}
     kind = (table.hidden > 0).map(dict(enumerate(kinds)).get).rename("sample")
     axes.axhline(0, color=GREY, linewidth=0.6)
     sns.scatterplot(table, x="reward", y="push", hue=kind, style=kind, palette=kinds, s=40, linewidth=0.3, ax=axes)

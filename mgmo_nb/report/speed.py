@@ -18,7 +18,11 @@ from .theme import BLUE, GREY, ORANGE, Plot, system_colours, themed
 def plot_speed(table: pd.DataFrame) -> Plot:
     "For each `work`, each `form`'s `ratio` of time with its interval, and its median `ms`."
     works = table.groupby("work", sort=False)
-    plot = Plot(7, 0.6 + 0.23 * len(table) + 0.36 * len(works))
+    plot = Plot(
+        7,
+        0.6 + 0.23 * len(table) + 0.36 * len(works),
+        f"The time of each form over the first's, for: {'; '.join(table.work.unique())}.",
+    )
     panels = plot.subplots(len(works), sharex=True, squeeze=False, height_ratios=list(works.size()))[:, 0]
     for axes, (work, rows) in zip(panels, works, strict=True):
         axes.axvline(1, color=GREY, linewidth=0.6)
@@ -40,7 +44,7 @@ def plot_speed(table: pd.DataFrame) -> Plot:
 @themed()
 def plot_latency(table: pd.DataFrame) -> Plot:
     "`bleu` against `ms`, with a line through the `way`s of each `run`'s `system`. The best of each way is named."
-    plot = Plot(8, 4.6)
+    plot = Plot(8, 4.6, "Test BLEU against the time for one sentence, for each system and way of decoding.")
     colours = system_colours(table.system)
     runs = list(table.run.unique())
     axes = plot.subplots()

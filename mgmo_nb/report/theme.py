@@ -8,11 +8,14 @@ __all__ = ['BLUE', 'ORANGE', 'GREEN', 'RED', 'PURPLE', 'BROWN', 'PINK', 'GREY', 
 
 # %% ../../nbs/report/theme.ipynb #4afcb1ee
 import io
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from html import escape
 from itertools import cycle
 from typing import Any
+from urllib.parse import quote
 
 import matplotlib
 import seaborn as sns
@@ -59,10 +62,11 @@ def themed() -> Iterator[None]:
 
 
 class Plot(Figure):
-    "A figure that shows itself in a notebook, without pyplot."
+    "A figure that shows itself in a notebook, without pyplot. `alt` describes it to a reader who cannot see it."
 
-    def __init__(self, width: float, height: float) -> None:
+    def __init__(self, width: float, height: float, alt: str = "") -> None:
         super().__init__(figsize=(width, height), layout="constrained")
+        self.alt = alt
 
     def savefig(self, *args: Any, **kwargs: Any) -> None:
         with themed(), warnings.catch_warnings(record=True, action="always") as caught:
@@ -72,6 +76,22 @@ class Plot(Figure):
             warnings.warn(warning.message, stacklevel=2)
         if len(others) < len(caught) and kwargs.get("format") != "svg":  # there the browser's fonts draw the text
             warn("No font here has all the letters of a figure, so it shows boxes. Install one, such as Noto Sans CJK.")
+
+    def markup(self, more: str = "") -> str:
+        "As an image that shrinks only as far as its text stays legible. On a narrower page it scrolls."
+        self.savefig(svg := io.StringIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"]))
+        drawing = svg.getvalue()[svg.getvalue().index("<svg") :]
+        drawing = re.sub(r' d="[^"]*"', lambda path: re.sub(r"(\.\d\d)\d+", r"\1", path[0]), drawing)  # fewer digits
+        source = "data:image/svg+xml;charset=utf-8," + quote(" ".join(drawing.split()), safe=" /:=;,()")
+        look = f"max-width:100%;min-width:{self.get_figwidth() * 70:.0f}px;border-radius:6px"
+        alt = escape(f"{self.alt} {more}".strip())
+        return f'<div class="plot" style="overflow-x:auto"><img style="{look}" alt="{alt}" src="{source}"></div>'
+
+    def __repr__(self) -> str:
+        return self.alt
+
+    def _repr_html_(self) -> str:
+        return self.markup()
 
     def _repr_png_(self) -> bytes:
         self.savefig(png := io.BytesIO(), format="png", dpi=110)

@@ -1,0 +1,201 @@
+"""The built site, in a real browser."""
+
+import inspect
+import random
+import re
+import shutil
+from html import unescape
+from html.parser import HTMLParser
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from browsers import open_page, serving
+from conftest import ROOT
+from playwright.sync_api import expect
+
+import mgmo_nb
+from mgmo_nb.notebook.examples import FRENCH
+from mgmo_nb.report.page import write_report
+from mgmo_nb.report.results import Results
+from mgmo_nb.text.grammar import toy_corpus
+
+SITE = ROOT / "_docs"
+CHAPTERS = ["data", "nat_model", "mgmo", "crt_bt", "analysis"]
+
+
+@pytest.fixture
+def page():
+    with open_page() as page:
+        yield page
+
+
+@pytest.fixture(scope="module")
+def pages():
+    if not (SITE / "index.html").is_file():
+        pytest.skip("needs the site: run `make docs`")
+    return sorted(path for path in SITE.rglob("*.html") if path.parent.name != "site")
+
+
+@pytest.fixture
+def site(pages):
+    with serving(SITE) as address:
+        yield address
+
+
+class Links(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.ids, self.links, self.fetched, self.alts = set(), set(), set(), []
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        attributes = dict(attributes)
+        self.ids.add(attributes.get("id"))
+        self.alts += [attributes.get("alt")] * (tag == "img")
+        (self.links if tag == "a" else self.fetched).update(filter(None, map(attributes.get, ["href", "src"])))
+
+
+def test_every_notebook_has_a_page_no_link_is_broken_and_every_figure_is_described(pages):
+    notebooks = [path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts]
+    assert len(pages) == len(notebooks)
+    parsed, broken, reached = {path: Links(path) for path in pages}, [], set()
+    for path, found in parsed.items():
+        assert not [url for url in found.fetched if urlsplit(url).netloc] and all(found.alts), path
+        for url in map(urlsplit, found.links | found.fetched):
+            if not (url.scheme or url.netloc):
+                reached.add(target := (path.parent / unquote(url.path)).resolve() if url.path else path)
+                anchored = not url.fragment or (target in parsed and unquote(url.fragment) in parsed[target].ids)
+                broken += [(path.name, url.geturl())] * (
+                    not target.exists() or not anchored or target.suffix == ".ipynb"
+                )
+    assert not broken and reached >= set(pages)
+    assert not [path.name for path in pages if re.search(r">#\| ?\w", path.read_text())]
+
+
+def test_the_reference_explains_each_argument_of_each_public_name(pages):
+    text = (SITE / "guides/api.html").read_text()
+    explained = set(map(unescape, re.findall(r"<code>(\w+)</code>", text)))
+    translator = [getattr(mgmo_nb.Translator, name) for name in ("load", "translate", "nbest", "score", "save")]
+    functions = [x for name in mgmo_nb.__all__ if inspect.isfunction(x := getattr(mgmo_nb, name))]
+    arguments = {name for function in [*functions, *translator] for name in inspect.signature(function).parameters}
+    assert not {*mgmo_nb.__all__, *arguments} - explained - {"self"}
+
+
+def kept_text(result):
+    return result.locator(".translation").evaluate(
+        "p => [...p.childNodes].filter(node => node.nodeName != 'S').map(node => node.textContent).join('').trim()"
+    )
+
+
+def test_the_first_page_translates_as_python_does(page, site):
+    page.goto(site)
+    status, box = page.locator("#demo-status"), page.get_by_label("Type a French sentence")
+    expect(status).to_contain_text("Translated in your browser")
+    for sentence in ["Le débat est clos.", *FRENCH, "Je pense que nous devons agir maintenant."]:
+        box.fill("")
+        expect(status).to_have_text("Type a French sentence.")
+        box.press_sequentially(sentence[:3])
+        box.fill(sentence)
+        for name in ("cmlm", "mgmo"):
+            (expected,) = mgmo_nb.Translator.load(SITE / "site/models" / name).translate([sentence])
+            result = page.locator(f".result.{name}")
+            expect(result.locator(".translation")).to_contain_text(expected.split()[-1])
+            assert kept_text(result) == expected
+    expect(result.locator("small")).to_have_text(re.compile(r"[1-9] repeats? · \d+ ms"))
+    shades = result.locator(".token").evaluate_all(
+        "all => all.map(x => Number(x.style.getPropertyValue('--confidence')))"
+    )
+    assert 0 < min(shades) < 0.9 < max(shades) <= 1
+
+    box.fill("")
+    expect(status).to_have_text("Type a French sentence.")
+    box.fill("<img src=x onerror=alert(1)> <b>gras</b>")
+    expect(status).to_contain_text("Translated")
+    assert not page.locator("#demo-results img, .translation b").count()
+    box.fill("mot " * 300)
+    expect(status).to_contain_text("the models take 256")
+
+
+def test_the_first_page_is_readable_without_its_models(page, site):
+    page.route("**/*.onnx", lambda route: route.fulfill(status=404))
+    page.goto(site)
+    expect(page.locator("#demo-status")).to_contain_text("could not run")
+    expect(page.locator("#demo-results")).to_contain_text("We must protect")
+
+
+def test_the_pages_tokenizer_is_ours(page, site):
+    rng = random.Random(0)
+    signs = [
+        *"aeéèçœÆß'’«»-–.,!?%€0123456789 \t\n\x1f\x85\xa0\u2009\u202f\ufeff\u200b▁猫ж🍊",
+        "e\u0301",
+        "<mask>",
+        "</s>",
+        "<0x41>",
+    ]
+    words = " ".join(FRENCH).split() + "L'Union anticonstitutionnellement aaaaaa ........ 2000 DÉBAT".split()
+    lines = ["", " ", *FRENCH, *(side for pair in toy_corpus()["valid"][:30] for side in pair)]
+    lines += ["".join(rng.choices(signs, k=rng.randrange(30))) for _ in range(200)]
+    lines += ["".join(rng.choices([*words, *signs[:30], " ", " "], k=rng.randrange(20))) for _ in range(200)]
+    lines += (ROOT / "README.md").read_text().splitlines()
+    page.goto(f"{site}/guides/install.html")
+    theirs = page.evaluate(
+        """async lines => {
+            const { Tokenizer } = await import("/site/tokenizer.js");
+            const tokenizer = new Tokenizer(await (await fetch("/site/models/vocabulary.json")).json());
+            return lines.map(line => [tokenizer.encode(line), tokenizer.texts(tokenizer.encode(line)).join("")]);
+        }""",
+        lines,
+    )
+    tokenizer = mgmo_nb.Translator.load("europarl-fr-en-cmlm").tokenizer
+    assert [ids for ids, _ in theirs] == list(map(tokenizer.encode, lines))
+    assert [text.removeprefix(" ") for _, text in theirs] == [tokenizer.decode(ids) for ids, _ in theirs]
+
+
+def test_every_control_changes_its_figure_by_keyboard(page, site):
+    faults = []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("response", lambda response: response.ok or faults.append(response.url))
+    for name in CHAPTERS:
+        page.goto(f"{site}/{name}.html")
+        assert page.locator(".explorer [data-labels]").count()
+        for explorer in page.locator(".explorer").all():
+            view = explorer.locator("> div")
+            for control in explorer.locator("[data-labels]").all():
+                before, first = view.inner_text(), control.input_value()
+                control.press("ArrowRight" if first == "0" else "ArrowLeft")
+                page.wait_for_function("([view, old]) => view.innerText != old", arg=[view.element_handle(), before])
+                assert not re.search("has not been swept|Choose at least|none of these", view.inner_text())
+                control.press("ArrowLeft" if first == "0" else "ArrowRight")
+                page.wait_for_function("([view, old]) => view.innerText == old", arg=[view.element_handle(), before])
+        page.wait_for_function("[...document.images].every(image => image.naturalWidth)")
+    assert not faults
+
+
+NARROW = """() => ({
+    page: document.documentElement.scrollWidth - innerWidth,
+    cut: [...document.querySelectorAll(".math.display")]
+        .filter(x => x.scrollWidth > x.clientWidth + 2).map(x => x.textContent),
+    untypeset: document.querySelectorAll(".math:not(:has(.katex)), .katex-error").length,
+    shrunk: [...document.images].filter(x => x.width && x.width < 0.7 * x.naturalWidth).map(x => x.alt),
+})"""
+
+
+def test_nothing_widens_a_phones_page(page, site, tmp_path):
+    names = re.findall(r'href="\./([^"]+)" class="sidebar-item-text', (SITE / "index.html").read_text())
+    write_report(Results(shutil.copytree(ROOT / "results/multi30k-bt", tmp_path / "record")))
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.route("**/*.onnx", lambda route: route.abort())
+    faults = {}
+    with serving(tmp_path) as report:
+        for url in [*(f"{site}/{name}" for name in names), f"{report}/record/report.html"]:
+            page.goto(url)
+            page.evaluate("document.fonts.ready")
+            faults |= {(urlsplit(url).path, kind): found for kind, found in page.evaluate(NARROW).items() if found}
+    assert len(names) > 25 and not faults
+
+
+@pytest.mark.parametrize("query, expected", [("translate", "pretrained.html"), ("CRT", "crt_bt.html")])
+def test_search_puts_the_right_page_first(page, site, query, expected):
+    page.goto(f"{site}/guides/install.html")
+    page.locator("#quarto-search input").press_sequentially(query)
+    expect(page.locator(".search-result-link").first).to_have_attribute("href", re.compile(expected))
