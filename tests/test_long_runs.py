@@ -25,6 +25,7 @@ from mgmo_nb.core.stopping import parse_duration
 from mgmo_nb.runs.dry_run import dry_run
 from mgmo_nb.runs.recipe import load_recipe
 from mgmo_nb.runs.request import Request
+from mgmo_nb.text.tokenizer import Tokenizer
 from mgmo_nb.training.trainer import Stepper, TrainingSettings, train
 
 SHORT = ["run.systems=teacher", "teacher.updates=20", "teacher.validate_every=10", "decoding.beam=1"]
@@ -127,20 +128,31 @@ def test_a_time_limit_means_the_same_in_both_spellings(d, h, m, s):
     assert parse_duration(f"{d}d{h}h{m}m{s}s") == parse_duration(f"{d}-{h:02}:{m:02}:{s:02}") == seconds
 
 
-def test_the_log_and_tensorboard_follow_training(own, tmp_path, monkeypatch, capsys):
+def test_the_log_and_tensorboard_follow_training(own, tmp_path, capsys):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator", reason="needs the extra")
-    monkeypatch.setattr(progress, "_INTERVAL", 0.01)
     results = mgmo_nb.run(TINY, tmp_path, changes=[*own, *SHORT], trackers="tensorboard")
     log = capsys.readouterr().err
     line = r"teacher: update 10 of 20, loss [\d.]+, learning rate [\d.]+, [\d,]+ tokens/s, "
     line += r"validation BLEU [\d.]+, \d+ s left"
-    assert re.search(line, log) and re.search(r"Tokenizing: \d+ of 560 pairs", log) and "still at work" in log
+    assert re.search(line, log)
     (path,) = tmp_path.glob("logs/teacher-*/**/events.*")
     logged, curves = events.EventAccumulator(str(path)).Reload(), results.table("curves")
     for tag, figure in [("train/loss", "loss"), ("validation/BLEU", "validation")]:
         expected = curves[curves.figure == figure].value.tolist()
         assert [event.value for event in logged.Scalars(tag)] == pytest.approx(expected, rel=1e-3)
     assert "Did you mean tensorboard?" in mgmo("run", TINY, "--tracker", "tensorbord", ok=False)
+
+
+def test_slow_work_is_never_silent(own, tmp_path, monkeypatch, capsys):
+    def slow(work, first_calls):
+        return lambda *arguments: (next(first_calls, 0) and time.sleep(0.3)) or work(*arguments)
+
+    monkeypatch.setattr(progress, "_INTERVAL", 0.1)
+    monkeypatch.setattr(Tokenizer, "encode", slow(Tokenizer.encode, iter([1])))
+    monkeypatch.setattr(Stepper, "__call__", slow(Stepper.__call__, iter([1])))
+    mgmo_nb.run(TINY, tmp_path, changes=[*own, *SHORT, "teacher.updates=2"])
+    log = capsys.readouterr().err
+    assert all(text in log for text in ["data: still at work", "Tokenizing: 1 of 560 pairs", "teacher: update 1 of 2"])
 
 
 class Falling(Objective):

@@ -57,7 +57,7 @@ def prepare_data(
     for split, pairs in held_out.items():
         write_lines(folder / f"{split}.source", (source for source, _ in pairs))
         write_lines(folder / f"{split}.target", (target for _, target in pairs))
-        if seen := sum(bool(source.strip() and target) and normalize(source) not in unseen for source, target in pairs):
+        if seen := sum(bool(target) and normalize(source) not in unseen for source, target in pairs):
             notes.append(overlap_note(split, seen, len(pairs)))
     say("\n".join(notes))
     if corpus.more_references:
