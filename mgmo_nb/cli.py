@@ -6,6 +6,7 @@
 __all__ = ['app', 'main']
 
 # %% ../nbs/cli.ipynb #ae5a0023
+import io
 import sys
 import warnings
 from typing import Annotated
@@ -49,6 +50,8 @@ def _top(
 def main() -> None:
     "The `mgmo` command."
     warnings.showwarning = show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as translations are, whatever the locale
     try:
         app(prog_name="mgmo")
     except (MgmoError, OSError) as error:

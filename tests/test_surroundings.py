@@ -1,7 +1,10 @@
 """The library among a user's other things: their files, their program's state, and what other programs save."""
 
+import os
 import random
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -127,3 +130,10 @@ def test_letters_that_no_font_has_get_one_plain_warning(tmp_path, monkeypatch):
     with pytest.warns(UserWarning) as caught:
         plot.savefig(tmp_path / "plot.png")
     assert len(caught) == 1 and "Noto Sans CJK" in str(caught[0].message)
+
+
+def test_tables_are_utf_8_in_any_locale(tmp_path):
+    (text := tmp_path / "é.txt").write_text("Un café, s'il vous plaît.\n")
+    command = [sys.executable, "-c", "from mgmo_nb.cli import main; main()", "score", text, "--ref", text]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, check=True)
+    assert "100.00 ± 0.00" in done.stdout.decode()
