@@ -110,7 +110,7 @@ class Teacher:
 
 
 @pytest.fixture(scope="module")
-def pairs():
+def short_pairs():
     """Short ones, which a teacher learns in a second."""
     subjects = {"man": "Der Mann", "woman": "Die Frau", "child": "Das Kind", "cook": "Der Koch", "girl": "Das Mädel"}
     verbs = {"sleeps": "schläft", "eats a lot": "isst viel", "sings": "singt", "reads a book": "liest ein Buch"}
@@ -118,30 +118,32 @@ def pairs():
 
 
 @pytest.fixture(scope="module")
-def teachers(tmp_path_factory, pairs):
-    return {build.__name__: Teacher(build, tmp_path_factory.mktemp("hf"), pairs) for build in (marian, t5, m2m)}
+def teachers(tmp_path_factory, short_pairs):
+    return {build.__name__: Teacher(build, tmp_path_factory.mktemp("hf"), short_pairs) for build in (marian, t5, m2m)}
 
 
 @pytest.mark.parametrize("kind", ["marian", "t5", "m2m"])
-def test_it_translates_and_scores_as_the_library_does(teachers, kind, pairs, tmp_path):
+def test_it_translates_and_scores_as_the_library_does(teachers, kind, short_pairs, tmp_path):
     teacher = teachers[kind]
     name, settings, _ = pinned(str(teacher.folder), HuggingFaceSettings(**teacher.settings), ABOUT)
     write_reference(tmp_path, name, settings, ABOUT)
-    ours, sources = Translator.load(tmp_path), [source for source, _ in pairs[:4]]
+    ours, sources = Translator.load(tmp_path), [source for source, _ in short_pairs[:4]]
     for beam in (1, 3):
         assert ours.translate(sources, beam=beam) == [teacher.translate(source, beam) for source in sources]
     assert len(ours.nbest(sources[:1], 3)[0]) > 1
     if kind != "m2m":  # whose loss counts the language's code too
-        assert ours.score(*zip(*pairs[:1], strict=True))[0] == pytest.approx(-teacher.loss(pairs[:1]).item(), abs=1e-4)
+        assert ours.score(*zip(*short_pairs[:1], strict=True))[0] == pytest.approx(
+            -teacher.loss(short_pairs[:1]).item(), abs=1e-4
+        )
 
 
-def test_it_distils_in_resumable_batches_and_stands_in_the_table(teachers, pairs, tmp_path, monkeypatch):
+def test_it_distils_in_resumable_batches_and_stands_in_the_table(teachers, short_pairs, tmp_path, monkeypatch):
     teacher, searched, search = teachers["t5"], [], HuggingFaceBackend._search
     monkeypatch.setattr(distillation, "_CHUNK", 100)
     monkeypatch.setattr(
         HuggingFaceBackend, "_search", lambda self, rows, *rest: searched.extend(rows) or search(self, rows, *rest)
     )
-    changes = {"data.train": pairs[:40], "run.teacher_model": teacher.folder, "run.systems": "teacher,cmlm"}
+    changes = {"data.train": short_pairs[:40], "run.teacher_model": teacher.folder, "run.systems": "teacher,cmlm"}
     changes |= {"distill.beam": 1, "cmlm.updates": 2}
     for _ in range(20):
         try:

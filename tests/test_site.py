@@ -69,7 +69,9 @@ def test_every_notebook_has_a_page_no_link_is_broken_and_every_figure_is_describ
                     not target.exists() or not anchored or target.suffix == ".ipynb"
                 )
     assert not broken and reached >= set(pages)
-    assert not [path.name for path in pages if re.search(r">#\| ?\w", path.read_text())]
+    # The page about directives quotes them, in its prose and its strings. One that leaks is a comment.
+    before = {"site.html": 'class="co">'}
+    assert not [path.name for path in pages if re.search(before.get(path.name, ">") + r"#\| ?\w", path.read_text())]
 
 
 def test_the_reference_explains_each_argument_of_each_public_name(pages):
