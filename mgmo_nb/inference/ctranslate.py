@@ -7,7 +7,10 @@ __all__ = ['has_ctranslate2', 'need_ctranslate2', 'ctranslate2_fault', 'export_t
 
 # %% ../../nbs/inference/ctranslate.ipynb #25453979
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -107,17 +110,26 @@ def export_teacher(model: Teacher, pieces: Sequence[str], folder: Path, int8: bo
 
 # %% ../../nbs/inference/ctranslate.ipynb #8b9a8273
 class Engine:
-    "An exported teacher, with PyTorch's number of threads. `compute_type` is `float32` or `int8`."
+    """An exported teacher, with PyTorch's number of threads. `compute_type` is `float32` or `int8`.
 
-    def __init__(self, folder: Path, device: torch.device, max_tokens: int, compute_type: str = "float32") -> None:
+    The threads share each batch. With `in_bulk` each takes batches of its own, which is faster for much text on a CPU.
+    """
+
+    def __init__(
+        self, folder: Path, device: torch.device, max_tokens: int, compute_type: str = "float32", in_bulk: bool = False
+    ) -> None:
         if device == torch.device("cuda"):
             device = torch.device("cuda", torch.cuda.current_device())
-        self.backend = CTranslate2Backend(folder, str(device), max_tokens, compute_type)
+        self.workers = torch.get_num_threads() if in_bulk and device.type == "cpu" else 1
+        self.backend = CTranslate2Backend(folder, str(device), max_tokens, compute_type, self.workers)
 
     def generate(self, sources: Sequence[Ids], beam: int, exactly: int = 0) -> list[list[int]]:
         "Translate ids, of 1 to `max_tokens` a sentence. For timing, each translation can have `exactly` so many."
         lengths = np.array([len(ids) for ids in sources])
-        found: dict[int, list[int]] = {}
-        for group in group_by_length(lengths, np.arange(len(sources)), self.backend.tokens // beam):
-            found.update(zip(group, self.backend.search([sources[n] for n in group], beam, exactly), strict=True))
+        groups = group_by_length(lengths, np.arange(len(sources)), self.backend.tokens // beam)
+        batches = [[sources[n] for n in group] for group in groups]
+        search = partial(self.backend.search, beam=beam, exactly=exactly)
+        with ThreadPoolExecutor(self.workers) as pool:
+            results = pool.map(search, batches) if self.workers > 1 else map(search, batches)
+            found = dict(zip(chain.from_iterable(groups), chain.from_iterable(results), strict=True))
         return [found[n] for n in range(len(sources))]

@@ -16,11 +16,14 @@ from ..text.tokenizer import EOS, FIRST_TOKEN, UNK
 
 # %% ../../nbs/inference/ctranslate_backend.ipynb #b24d305d
 class CTranslate2Backend(Backend):
-    "`device` is `cpu`, `cuda` or `cuda:N`, and `compute_type` is `float32` or `int8`."
+    """`device` is `cpu`, `cuda` or `cuda:N`, and `compute_type` is `float32` or `int8`.
+
+    With several `workers`, each has one thread, and so many batches can be searched at once.
+    """
 
     one_pass = False
 
-    def __init__(self, folder: Path, device: str, max_tokens: int, compute_type: str) -> None:
+    def __init__(self, folder: Path, device: str, max_tokens: int, compute_type: str, workers: int = 1) -> None:
         import ctranslate2
 
         kind, _, index = device.partition(":")
@@ -29,7 +32,12 @@ class CTranslate2Backend(Backend):
         self.pieces: list[str] = read_json(folder / "shared_vocabulary.json")
         self.ids = {piece: n for n, piece in enumerate(self.pieces)}
         self.engine = ctranslate2.Translator(
-            str(folder), kind, device_index=int(index or 0), compute_type=compute_type, intra_threads=engine_threads()
+            str(folder),
+            kind,
+            device_index=int(index or 0),
+            compute_type=compute_type,
+            inter_threads=workers,
+            intra_threads=engine_threads() if workers == 1 else 1,
         )
 
     def batch_tokens(self, decoding: Decoding) -> int:

@@ -84,7 +84,7 @@ def _search(teacher: Path, data: PreparedData, device: torch.device, beam: int, 
     ours = Translator.load(teacher, "cpu")
     with TemporaryDirectory() as folder:
         export_teacher(cast(Teacher, ours.model), ours.tokenizer.pieces(range(len(ours.tokenizer))), Path(folder))
-        theirs = Engine(Path(folder), device, ours.model.max_tokens, "int8" if int8 else "float32")
+        theirs = Engine(Path(folder), device, ours.model.max_tokens, "int8" if int8 else "float32", in_bulk=True)
     return _Search("CTranslate2", partial(theirs.generate, beam=beam), _CHUNK)
 
 
