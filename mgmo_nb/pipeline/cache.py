@@ -73,7 +73,8 @@ class StageCache:
         if not (self.path(stage) / "done.json").is_file():
             return False
         sizes = _sizes(self.path(stage))
-        return all(sizes.get(name) == size for name, size in self.record(stage)["files"].items())
+        listed = self.record(stage)["files"]
+        return all(sizes.get(name) == size for name, size in listed.items() if name != _IN_FORCE)  # `adopt` rewrites it
 
     def _explain(self, stage: Stage) -> None:
         "If a stage of this name was finished before, say why it is made again."
