@@ -118,7 +118,7 @@ class Stepper:
         self.accelerator = Accelerator(
             cpu=device.type == "cpu",
             mixed_precision="bf16" if bf16 else "no",
-            log_with=list(watchers.trackers),
+            log_with=list(watchers.trackers) or None,  # an empty list gets a warning
             project_dir=watchers.log_dir,
         )
         self.objective = self.accelerator.prepare_model(objective, evaluation_mode=True)  # without DDP: see `_add_up`
