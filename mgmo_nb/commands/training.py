@@ -197,7 +197,10 @@ def report_command(
 def bench_command(
     work: Annotated[
         str,
-        Argument(help="mgmo, gleu, teacher, translate, base, or all five; or another in the manual, such as engines."),
+        Argument(
+            help="mgmo, gleu, teacher, translate, base, or all five; "
+            "or engines, start, text, compile, crt, gradient, latency or corpus."
+        ),
     ] = "all",
     recipe: _Recipe = None,
     run_dir: _RunDir = None,
