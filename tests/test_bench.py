@@ -15,7 +15,7 @@ from mgmo_nb.inference import ctranslate
 from mgmo_nb.models.transformer import ModelSettings
 from mgmo_nb.runs.request import Request
 
-pytest.importorskip("ctranslate2", reason="needs the extra mgmo_nb[ctranslate2]")
+pytest.importorskip("ctranslate2", reason="needs the extra ctranslate2")
 
 
 def test_the_command_records_each_form_beside_its_peer(folder, own, tmp_path):

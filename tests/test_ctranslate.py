@@ -11,7 +11,7 @@ from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.teacher import Teacher
 from mgmo_nb.models.transformer import ModelSettings
 
-ctranslate2 = pytest.importorskip("ctranslate2", reason="needs the extra mgmo_nb[ctranslate2]")
+ctranslate2 = pytest.importorskip("ctranslate2", reason="needs the extra ctranslate2")
 CPU = torch.device("cpu")
 
 

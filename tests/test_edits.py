@@ -114,7 +114,7 @@ def test_objectives_that_differ_in_one_value_differ_in_key(one, other):
 
 
 def test_int8_counts_only_where_it_takes_effect(monkeypatch, folder, own):
-    pytest.importorskip("ctranslate2", reason="needs the extra mgmo_nb[ctranslate2]")
+    pytest.importorskip("ctranslate2", reason="needs the extra ctranslate2")
     changes = [*own, "distill.int8=true", "run.systems=cmlm", "cmlm.updates=1"]
     mgmo_nb.run(TINY, folder, changes=changes)
     with_engine = trained(folder)

@@ -54,7 +54,7 @@ def test_the_graph_is_the_models_search_for_any_shape(backends, sources, candida
 @pytest.fixture(scope="module", params=["mgmo", "teacher"])
 def exported(request, finished, tmp_path_factory):
     if request.param == "teacher":
-        pytest.importorskip("ctranslate2", reason="needs the extra mgmo_nb[ctranslate2]")
+        pytest.importorskip("ctranslate2", reason="needs the extra ctranslate2")
     mgmo("export", model := finished.folder / "models" / request.param, folder := tmp_path_factory.mktemp("export"))
     return model, folder
 

@@ -143,6 +143,11 @@ def test_the_log_and_tensorboard_follow_training(own, tmp_path, capsys):
     assert "Did you mean tensorboard?" in mgmo("run", TINY, "--tracker", "tensorbord", ok=False)
 
 
+def test_a_run_without_trackers_does_not_speak_of_them(own, tmp_path, recwarn, capsys):
+    mgmo_nb.run(TINY, tmp_path, changes=[*own, *SHORT])
+    assert "tracker" not in " ".join([capsys.readouterr().err, *(str(x.message) for x in recwarn)])
+
+
 def test_slow_work_is_never_silent(own, tmp_path, monkeypatch, capsys):
     def slow(work, first_calls):
         return lambda *arguments: (next(first_calls, 0) and time.sleep(0.3)) or work(*arguments)

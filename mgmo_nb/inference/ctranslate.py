@@ -36,7 +36,7 @@ def has_ctranslate2() -> bool:
 def need_ctranslate2() -> None:
     "Refuse if it is not."
     if not has_ctranslate2():
-        raise MgmoError('CTranslate2 is not installed. Install the extra: pip install "mgmo_nb[ctranslate2]".')
+        raise MgmoError('CTranslate2 is not installed. Install it: pip install ".[ctranslate2]" in the checkout.')
 
 
 def ctranslate2_fault(device: torch.device) -> str:

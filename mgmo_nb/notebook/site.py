@@ -19,12 +19,40 @@ def _public(nodes: list[ast.stmt]) -> list[ast.FunctionDef | ast.ClassDef]:
     return [node for node in found if not node.name.startswith("_") or node.name in ("__init__", "__call__")]
 
 
+_WIDTH = 88  # of a signature that stays on one line
+
+
+def _is_whole(parameter: str) -> bool:
+    "False if it was cut at a comma within its annotation or its default."
+    try:
+        ast.parse(f"def f({parameter}): ...")
+    except SyntaxError:
+        return parameter in ("*", "/")
+    return True
+
+
+def _signature(function: ast.FunctionDef) -> list[str]:
+    "The decorators and the `def` line; if that is long, with a line for each parameter."
+    bare = copy.copy(function)
+    bare.body = []
+    *decorators, line = ast.unparse(bare).strip().removesuffix(":").splitlines()
+    if len(line) <= _WIDTH:
+        return [*decorators, line]
+    pieces = ast.unparse(function.args).split(", ")
+    parameters = [pieces[0]]
+    for piece in pieces[1:]:
+        if _is_whole(parameters[-1]):
+            parameters.append(piece)
+        else:
+            parameters[-1] += f", {piece}"
+    returns = f" -> {ast.unparse(function.returns)}" if function.returns else ""
+    return [*decorators, f"def {function.name}(", *(f"    {x}," for x in parameters), f"){returns}"]
+
+
 def _outline(node: ast.FunctionDef | ast.ClassDef) -> str:
     "A definition without its bodies."
     if isinstance(node, ast.FunctionDef):
-        bare = copy.copy(node)
-        bare.body = []
-        lines = ast.unparse(bare).strip().removesuffix(":").splitlines()
+        lines = _signature(node)
         members = []
     else:
         bases = f"({', '.join(map(ast.unparse, node.bases))})" if node.bases else ""

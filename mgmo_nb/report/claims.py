@@ -187,12 +187,9 @@ def claims_by_corpus(corpora: Mapping[str, Sequence[Results]]) -> Figure:
     "One paper's claims, with a column for each corpus."
     two_way = any(results.two_way for runs in corpora.values() for results in runs)
     table = pd.DataFrame(
-        {
-            "claim": claim.text,
-            "the paper's evidence": claim.evidence,
-            "our measure": _measured(claim.measure, claim.bar),
-        }
+        {"claim": claim.text}
         | {name: _finding(claim, runs) for name, runs in corpora.items()}
+        | {"our measure": _measured(claim.measure, claim.bar), "the paper's evidence": claim.evidence}
         for claim in (_CRT if two_way else _MGMO)
     )
     sources = "; ".join(f"{name}: {', '.join(run.folder.name for run in runs)}" for name, runs in corpora.items())
