@@ -1,5 +1,7 @@
 """The exported teacher translates as ours does."""
 
+from functools import partial
+
 import pytest
 import torch
 from conftest import TINY, mgmo
@@ -42,17 +44,18 @@ def test_so_does_one_that_never_ends_a_sentence_and_would_write_controls(tmp_pat
     assert {len(ids) for ids in ctranslate.Engine(tmp_path, CPU, 20).generate(sources, 5, exactly=7)} == {7}
 
 
-def test_threads_that_take_batches_of_their_own_write_the_same_in_the_same_order(
-    finished, exported, pairs, monkeypatch
+def test_threads_that_take_batches_of_their_own_write_the_same_and_leave_pytorch_its_own(
+    finished, exported, pairs, request
 ):
     ours = Translator.load(finished.folder / "models/teacher")
     sources = ours.encode([source for source, _ in pairs[:100]])
     shared = ctranslate.Engine(exported, CPU, ours.model.max_tokens)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(3)
     apart = ctranslate.Engine(exported, CPU, ours.model.max_tokens, in_bulk=True)
     shared.backend.tokens = apart.backend.tokens = 200  # many batches
-    assert apart.backend.engine.num_translators == 3
     assert apart.generate(sources, 2) == shared.generate(sources, 2)
+    assert apart.backend.engine.num_translators == torch.get_num_threads() == 3
 
 
 def test_the_folder_serves_without_our_code(finished, exported, pairs):

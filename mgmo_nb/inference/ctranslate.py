@@ -120,8 +120,10 @@ class Engine:
     ) -> None:
         if device == torch.device("cuda"):
             device = torch.device("cuda", torch.cuda.current_device())
-        self.workers = torch.get_num_threads() if in_bulk and device.type == "cpu" else 1
+        threads = torch.get_num_threads()
+        self.workers = threads if in_bulk and device.type == "cpu" else 1
         self.backend = CTranslate2Backend(folder, str(device), max_tokens, compute_type, self.workers)
+        torch.set_num_threads(threads)  # the engine shares OpenMP with PyTorch, and has set its own number
 
     def generate(self, sources: Sequence[Ids], beam: int, exactly: int = 0) -> list[list[int]]:
         "Translate ids, of 1 to `max_tokens` a sentence. For timing, each translation can have `exactly` so many."
