@@ -43,6 +43,8 @@ def test_the_readmes_tables_are_the_records():
     ]
     readme = (ROOT / "README.md").read_text()
     assert re.findall(r"^\| `(\w+)`.*\| ([\d.]+) \| ([\d.]+) \|$", readme, re.MULTILINE) == expected
+    longer = Results(ROOT / "results/europarl-best").scores.query("split == 'test' and decoding == 'tuned'")
+    assert f"{longer[longer.system == 'ctc'].bleu.item():.1f} in one pass" in readme
 
 
 def test_the_verdicts_intervals_and_the_speeds_are_the_records():
