@@ -9,6 +9,7 @@ __all__ = ['translations', 'accepts', 'toy_corpus']
 import random
 import re
 from collections.abc import Iterable
+from functools import cache
 from itertools import product
 
 # %% ../../nbs/text/grammar.ipynb #5d8427fd
@@ -96,9 +97,14 @@ def accepts(english: str, german: str) -> bool:
     return german in translations(english)
 
 # %% ../../nbs/text/grammar.ipynb #4be67594
-def toy_corpus() -> dict[str, list[tuple[str, str]]]:
-    "The (English, German) pairs of `train`, `valid` and `test`; always the same."
+@cache
+def _drawn_pairs() -> list[tuple[str, str]]:
     rng = random.Random(0)
     sources = [_ENGLISH.format(*words) for words in rng.sample(list(product(*_SLOTS)), 11_500)]
-    pairs = [(source, rng.choice(translations(source))) for source in sources]
+    return [(source, rng.choice(translations(source))) for source in sources]
+
+
+def toy_corpus() -> dict[str, list[tuple[str, str]]]:
+    "The (English, German) pairs of `train`, `valid` and `test`; always the same."
+    pairs = _drawn_pairs()
     return {"train": pairs[1500:], "valid": pairs[:500], "test": pairs[500:1500]}
