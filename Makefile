@@ -3,7 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run lab docs pages test test-slow gpu-check lint export baseline outputs
+.PHONY: run lab docs pages test test-notebooks test-slow gpu-check lint export baseline outputs
 
 # The toy recipes' models are too small to gain from a second thread, so two of their stages run side by side.
 run: $(READY)
@@ -36,9 +36,12 @@ pages: .venv/.nbdev $(if $(QUARTO_ENV),.quarto-env/.ready)
 	"$(CONDA)" create --yes --quiet --prefix "$(QUARTO_ENV)" --override-channels --channel conda-forge quarto=1.9.38
 	touch $@
 
-test: lint
-	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2
+# Some tests open the site, so under `make --jobs 3 docs test` pytest waits for it.
+test: lint test-notebooks $(filter docs,$(MAKECMDGOALS))
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-notebooks: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -21,6 +22,10 @@ settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"  # here and in subprocesses alike, so that their weights can be compared
 os.environ["MGMO_DEVICE"] = "cpu"
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries are imported by now, and the collector need not look through them again
 
 
 def mgmo(*arguments, stdin="", ok=True):

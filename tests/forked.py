@@ -1,5 +1,6 @@
 """Real processes that start at once: each is forked from a server that has imported the library."""
 
+import gc
 import multiprocessing
 import os
 import resource
@@ -12,10 +13,11 @@ from mgmo_nb.cli import main
 from mgmo_nb.training.trainer import Stepper
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["mgmo_nb.cli", "mgmo_nb.runs.sweep", "torch._dynamo"])
+FORKS.set_forkserver_preload(["mgmo_nb.cli", "mgmo_nb.runs.sweep", "torch._dynamo", "torch.distributed.tensor"])
 
 
 def _run(arguments, folder, environment, limits):
+    gc.freeze()  # or the collector would visit, and so copy, all of the server's memory
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore Ctrl-C
     os.environ.clear()
     os.environ.update(environment)
