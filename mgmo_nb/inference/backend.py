@@ -28,6 +28,7 @@ class About(Settings):
     source: str
     target: str
     tuned_for_one_pass: bool = False
+    placeholders: bool = False  # was it taught to copy them?
     length_ratio: float = Field(default=1.0, gt=0, le=4)  # what `Decoding.length_ratio` is, unless it is given
 
     @property

@@ -24,7 +24,15 @@ from .recipe import Recipe
 from ..systems.ctc import CtcSettings, train_ctc
 from ..systems.distillation import distill, join, translate_monolingual
 from ..systems.supplied import HuggingFaceModel, PretrainedModel, take_distilled, take_huggingface, take_model
-from ..systems.training import FIRST_OBJECTIVES, Conditions, StudentSettings, prepare, prepare_again, pretrain
+from mgmo_nb.systems.training import (
+    FIRST_OBJECTIVES,
+    Conditions,
+    StudentSettings,
+    augment,
+    prepare,
+    prepare_again,
+    pretrain,
+)
 from ..text.cleaning import CleaningSettings
 from ..text.corpus import Corpus
 from ..text.data_settings import DataSettings
@@ -170,6 +178,11 @@ class BaseModels:
             Stage("join", join, {"pairs": pairs, "copies": self.recipe.distill.pair_copies, **made}) if made else pairs
         )
 
+    def augmented(self, pairs: Stage) -> Stage:
+        "The pairs, with those that teach placeholders and short segments if the recipe wants them."
+        share = self.recipe.augmentation.share
+        return Stage("augment", augment, {"data": self.data, "pairs": pairs, "share": share}) if share else pairs
+
     @cached_property
     def _back_translated(self) -> dict[str, Stage]:
         "The monolingual targets, with the reverse teacher's translations as their sources; if the recipe wants them."
@@ -192,7 +205,7 @@ class BaseModels:
         given = self._taken(self._given_teacher, "teacher") if self._given_teacher else None
         if given and not training.more_updates:
             return given
-        pairs = self._joined(self.data, **self._back_translated)
+        pairs = self.augmented(self._joined(self.data, **self._back_translated))
         return self._pretrained("teacher", "teacher", self._from_scratch(pairs, training, one_pass=False), given)
 
     def _forward_translated(self, use: str) -> Stage:
@@ -206,7 +219,10 @@ class BaseModels:
 
     @cached_property
     def pairs(self) -> Stage:
-        "What non-autoregressive models train on."
+        "What students train on."
+        return self.augmented(self._distilled())
+
+    def _distilled(self) -> Stage:
         if corpus := self.corpus.distilled:
             return _from_corpus("distill", take_distilled, corpus, data=self.data, cleaning=self.cleaning)
         if not (self.has_teacher and self.recipe.distill.enabled):

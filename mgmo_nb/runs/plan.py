@@ -82,7 +82,7 @@ class Plan(BaseModels):
         name: str = "",
     ) -> list[TrainedModel]:
         "The CMLM or another `base`, fine-tuned with each seed, in stages that have the system's name or `name`."
-        pairs = pairs or (self.data if getattr(training, "human_targets", False) else self.pairs)
+        pairs = pairs or (self.augmented(self.data) if getattr(training, "human_targets", False) else self.pairs)
         inputs = {"base": base or self.cmlm, "data": self.data, "pairs": pairs, "training": training}
         inputs["objective"] = objective
         stages = {

@@ -32,6 +32,7 @@ from mgmo_nb.systems.training import (
     ReverseSettings,
     StudentSettings,
 )
+from ..text.augmentation import AugmentationSettings
 from ..text.cleaning import CleaningSettings
 from ..text.data_settings import DataSettings
 from ..text.tokenizer import TokenizerSettings
@@ -88,6 +89,7 @@ class Recipe:
     data: DataSettings
     cleaning: CleaningSettings
     tokenizer: TokenizerSettings
+    augmentation: AugmentationSettings
     model: ModelSettings
     teacher: PretrainSettings
     reverse: ReverseSettings
