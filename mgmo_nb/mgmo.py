@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MgmoSettings', 'mask_count', 'draw_masks', 'decoder_input', 'apply_masks', 'distinct_inputs', 'draw', 'Draws',
            'Samples', 'sample', 'compute_rewards', 'sample_weights', 'mgmo_loss', 'MgMO', 'clamp_lengths',
-           'add_boundaries']
+           'add_boundaries', 'own_mask_baselines']
 
 # %% ../nbs/02_mgmo.ipynb #0a8ca91c
 from typing import Literal, NamedTuple
@@ -42,6 +42,9 @@ class MgmoSettings(Settings):
     weight: float = Field(default=1700.0, gt=0, description="Of this loss, beside 0.1 times the length loss.")
     boundaries: bool = Field(
         default=False, description="Reward a start and an end token too, as the authors' code does."
+    )
+    own_mask_baseline: bool = Field(
+        default=False, description="Measure a masked sample against other samples under the same mask."
     )
     length_window: int = Field(default=0, ge=0, description="If not 0, drawn lengths stay this near the reference's.")
 
@@ -216,10 +219,14 @@ class MgMO(Objective):
             samples.draws, batch.target, settings.strategy, self.reward, settings.boundaries
         )
         loss = mgmo_loss(samples.token_log_probs, samples.length_log_probs, keep, rewards, settings.alpha)
-        reward = -loss * len(batch.source) / batch.sentences
+        share = len(batch.source) / batch.sentences
+        reward = -loss * share
+        if settings.own_mask_baseline:
+            advantages = rewards - own_mask_baselines(samples.draws, batch.target, rewards, self.reward, settings)
+            loss = mgmo_loss(samples.token_log_probs, samples.length_log_probs, keep, advantages, settings.alpha)
         length = length_loss(length_log_probs, batch)
         return {
-            "loss": -settings.weight * reward + LENGTH_WEIGHT * length,
+            "loss": settings.weight * (loss * share) + LENGTH_WEIGHT * length,
             "reward": reward,
             "length_loss": length,
         }
@@ -248,3 +255,22 @@ def add_boundaries(hyp: Tensor, ref: Tensor, strategy: str) -> tuple[Tensor, Ten
         ref = ref.masked_fill((ref == EOS) & ~is_short, PAD)
         start = BOS
     return F.pad(hyp, (1, 0), value=start), F.pad(ref, (1, 0), value=start)
+
+# %% ../nbs/02_mgmo.ipynb #f6b083c2
+def own_mask_baselines(
+    draws: Draws, reference: Tensor, rewards: Tensor, reward: Reward, settings: MgmoSettings
+) -> Tensor:
+    "For each of the `[B, K]` samples, what other samples of its sentence earn under its mask."
+    K = rewards.shape[1]
+    unmasked = ~(draws.chosen.any(-1) & _STRATEGIES[settings.strategy].masks_reward)
+    others = unmasked.sum(1, keepdim=True) - 1
+    baselines = ((rewards * unmasked).sum(1, keepdim=True) - rewards) / others.clamp(min=1)
+
+    b, k = torch.where(~unmasked | (others == 0))
+    if len(b):
+        next_samples = (k[:, None] + torch.arange(1, min(5, K), device=k.device)) % K  # [N, 4]
+        tokens = draws.tokens[b[:, None], next_samples]
+        under_its_mask = Draws(tokens, draws.chosen[b, k][:, None].expand_as(tokens))
+        theirs, _ = compute_rewards(under_its_mask, reference[b], settings.strategy, reward, settings.boundaries)
+        baselines[b, k] = theirs.mean(1)
+    return baselines

@@ -7,6 +7,8 @@ __all__ = ['LENGTH_WEIGHT', 'LengthPredictor', 'all_masks', 'aligned_states', 'C
            'choose_positions', 'random_masks', 'length_loss', 'CMLMLoss']
 
 # %% ../nbs/01_nat_model.ipynb #08ccee75
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -78,15 +80,12 @@ class CMLM(Transformer):
         return self.token_log_probs(states).gather(-1, target[..., None])[..., 0].masked_fill(target == PAD, 0)
 
     def generate(self, source: Tensor, decoding: Decoding) -> Output:
-        ratio = decoding.length_ratio or 1.0
-        return best_candidate(
-            self, source, decoding.length_candidates, decoding.passes, ratio, decoding.adjacent_lengths
-        )
+        options = decoding.model_dump(include={"adjacent_lengths", "length_ratio", "length_weight"})
+        return best_candidate(self, source, decoding.length_candidates, decoding.passes, **options)
 
     def candidates(self, source: Tensor, decoding: Decoding, count: int) -> Candidates:
         count = max(count, decoding.length_candidates)
-        ratio = decoding.length_ratio or 1.0
-        return _candidates(self, source, count, decoding.passes, ratio, decoding.adjacent_lengths)
+        return _candidates(self, source, decoding.but(length_candidates=count))
 
 # %% ../nbs/01_nat_model.ipynb #d29c8046
 def mask_predict(model: CMLM, encoded: Encoded, lengths: Tensor, passes: int = 1) -> Output:
@@ -111,22 +110,25 @@ def _candidate_lengths(log_p: Tensor, count: int, adjacent: bool) -> Tensor:
     return lengths.where(top.isfinite(), lengths[:, :1])  # fewer lengths may be allowed than were asked for
 
 
-def _candidates(model: CMLM, source: Tensor, count: int, passes: int, ratio: float, adjacent: bool) -> Candidates:
-    "A translation at each of a sentence's lengths, scored by its mean log-probability."
+def _candidates(model: CMLM, source: Tensor, decoding: Decoding) -> Candidates:
+    "A translation at each of a sentence's lengths, with its score."
     encoded = model.encode(source)
-    lengths = _candidate_lengths(model.length_log_probs(encoded), count, adjacent)  # [B, C]
-    lengths = (ratio * lengths).round().long().clamp(min=1).minimum(model.length_limit(encoded.lengths)[:, None])
+    log_p = model.length_log_probs(encoded)
+    lengths = _candidate_lengths(log_p, decoding.length_candidates, decoding.adjacent_lengths)  # [B, C]
+    of_length = log_p.gather(1, lengths.clamp(1, model.max_tokens)).clamp(min=-100).flatten()
+    lengths = ((decoding.length_ratio or 1.0) * lengths).round().long()
+    lengths = lengths.clamp(min=1).minimum(model.length_limit(encoded.lengths)[:, None])
     sentences = torch.arange(len(source), device=source.device).repeat_interleave(lengths.shape[1])
-    output = mask_predict(model, encoded.select(sentences), lengths.flatten(), passes)
-    return Candidates(output, sentences, output.log_probs.sum(1) / lengths.flatten())
+    output = mask_predict(model, encoded.select(sentences), lengths.flatten(), decoding.passes)
+    total = output.log_probs.sum(1) + decoding.length_weight * of_length
+    return Candidates(output, sentences, total / lengths.flatten())
 
 
 @torch.no_grad()
-def best_candidate(
-    model: CMLM, source: Tensor, candidates: int = 5, passes: int = 1, ratio: float = 1.0, adjacent: bool = False
-) -> Output:
-    "Translate `[B, S]` ids at several lengths each, and keep the most confident result."
-    (ids, log_probs), _, scores = _candidates(model, source, candidates, passes, ratio, adjacent)
+def best_candidate(model: CMLM, source: Tensor, candidates: int = 5, passes: int = 1, **options: Any) -> Output:
+    "Translate `[B, S]` ids at several lengths each, and keep the most confident result. `options` are `Decoding`'s."
+    decoding = Decoding(length_candidates=candidates, passes=passes, **options)
+    (ids, log_probs), _, scores = _candidates(model, source, decoding)
     scores = scores.view(len(source), -1)  # [B, C]
     best = torch.arange(len(source), device=source.device) * scores.shape[1] + scores.argmax(1)
     return Output(ids[best], log_probs[best])

@@ -75,3 +75,12 @@ def test_refusals(finished, exported, tmp_path, monkeypatch):
     with pytest.raises(MgmoError, match="not installed"):
         mgmo_nb.run(TINY, tmp_path / "run", changes=["distill.engine=ctranslate2"])
     assert not (tmp_path / "run").exists()
+
+
+def test_int8_weights_leave_room_for_a_sum_of_two_products(monkeypatch, tmp_path):
+    """Without VNNI, two products of an input of up to 255 and a weight are added in 16 bits."""
+    saved = {}
+    monkeypatch.setattr(ctranslate2.specs.TransformerSpec, "save", lambda spec, folder: saved.update(spec.variables()))
+    ctranslate.export_teacher(Teacher(ModelSettings(width=16), 9, 20), list("abcdefghi"), tmp_path, int8=True)
+    matrices = [x.numpy() for name, x in saved.items() if name.endswith("/weight") and not isinstance(x, str)]
+    assert matrices and all(x.dtype == "int8" and 2**14 < 2 * 255 * int(abs(x).max()) < 2**15 for x in matrices)

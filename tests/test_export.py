@@ -1,6 +1,7 @@
-"""An export translates as its model does, without PyTorch; and running text is handled around any back end."""
+"""An export translates as its model does, without PyTorch."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -12,9 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mgmo_nb import MgmoError, Translator
-from mgmo_nb.core.messages import MgmoWarning
 from mgmo_nb.inference import export_folder, exporting
-from mgmo_nb.inference.backend import Backend, without_scores
 from mgmo_nb.inference.onnx_backend import OnnxBackend
 from mgmo_nb.inference.onnx_graphs import export_onnx
 from mgmo_nb.inference.torch_backend import TorchBackend
@@ -31,7 +30,9 @@ AWKWARD = ["", " ", "☃ <mask> </s> 2000 ½", "The\u00a0Tu\u0308r\tis\u2028red.
 def backends(request, tmp_path_factory):
     kind, vocab_size = request.param
     torch.manual_seed(0)
-    size = ModelSettings(width=16, feed_forward=24, encoder_layers=2, decoder_layers=2)
+    size = ModelSettings(
+        width=16, feed_forward=24, encoder_layers=2, decoder_layers=2, convolution=5 * (vocab_size > 12)
+    )
     model = kind(size, vocab_size, 20).eval()
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
@@ -44,9 +45,10 @@ def backends(request, tmp_path_factory):
     sources=st.lists(st.lists(st.integers(5, 11), min_size=1, max_size=20), min_size=1, max_size=4),
     candidates=st.sampled_from([1, 2, 5, 100]),
     ratio=st.sampled_from([0, 0.1, 0.85, 1.3, 4]),
+    weight=st.sampled_from([0, 3]),
 )
-def test_the_graph_is_the_models_search_for_any_shape(backends, sources, candidates, ratio):
-    decoding = Decoding(length_candidates=candidates, length_ratio=ratio)
+def test_the_graph_is_the_models_search_for_any_shape(backends, sources, candidates, ratio, weight):
+    decoding = Decoding(length_candidates=candidates, length_ratio=ratio, length_weight=weight)
     ours, theirs = ([ids for ids, _ in backend.generate(sources, decoding)] for backend in backends)
     assert ours == theirs
 
@@ -92,7 +94,7 @@ def test_a_damaged_export_or_a_missing_engine_is_refused(exported, tmp_path, mon
         with pytest.raises(MgmoError, match="Export it again"):
             Translator.load(copy)
     facts = json.loads((exported[1] / "export.json").read_text())
-    (copy / "export.json").write_text(json.dumps(facts | {"format": 2}))
+    (copy / "export.json").write_text(json.dumps(facts | {"format": 99}))
     assert "Upgrade" in mgmo("translate", copy, ok=False)
     assert "is an export" in mgmo("export", exported[1], tmp_path / "again", ok=False)
     monkeypatch.setattr(export_folder, "find_spec", lambda name: None)
@@ -107,42 +109,18 @@ def test_an_export_that_disagrees_with_its_model_is_not_published(model, tmp_pat
     assert not list(tmp_path.iterdir())
 
 
-class Forgetful(Backend):
-    """Copies its source up to the first full stop, and writes each 2 as a 7."""
-
-    one_pass, max_tokens = False, 200
-
-    def __init__(self, tokenizer):
-        self.tokenizer = tokenizer
-
-    def batch_tokens(self, decoding):
-        return 100
-
-    def generate(self, sources, decoding):
-        texts = ["".join(self.tokenizer.decode(ids).partition(".")[:2]).replace("2", "7") for ids in sources]
-        return [without_scores(self.tokenizer.encode(text)) for text in texts]
-
-
-@pytest.fixture
-def forgetful(model):
-    translator = Translator.load(model)
-    return Translator(Forgetful(translator.tokenizer), translator.tokenizer, translator.about)
-
-
-def test_a_paragraph_is_split_on_request_and_hinted_at_otherwise(forgetful, model):
-    lines = ["One.", "", "The man left. The child stayed. Who came?"]
-    assert forgetful.translate(lines, split_sentences=True) == lines
-    with pytest.warns(MgmoWarning, match="from line 3, hold several sentences.*--split-sentences"):
-        assert forgetful.translate(lines) == ["One.", "", "The man left."]
-    parts = mgmo("translate", model, stdin="The man left.\nThe child stayed.").splitlines()
-    assert (
-        mgmo("translate", model, "--split-sentences", stdin="The man left. The child stayed.") == " ".join(parts) + "\n"
-    )
-
-
-@pytest.mark.parametrize("item", ["2025", "https://example.org/a_b?x=12", "a.b@example.org"])
-def test_a_lost_item_is_named_and_protection_keeps_it(forgetful, item):
-    lines = ["Fine.", f"See {item} today."]
-    with pytest.warns(MgmoWarning, match="in line 2. Try --protect") as caught:
-        forgetful.translate(lines)
-    assert item in str(caught[0].message) and forgetful.translate(lines, protect=True) == lines
+def test_an_export_works_in_a_forked_process_and_after_pickling(exported):
+    program = """
+import multiprocessing, pickle, sys
+from mgmo_nb import Translator
+def translate(line):
+    return translator.translate([line])[0]
+translator = Translator.load(sys.argv[1])
+print(translate("The man."), flush=True)
+print(*pickle.loads(pickle.dumps(translator)).translate(["The man."]), flush=True)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(*pool.map(translate, ["The man."]))
+"""
+    threads = os.environ | {"OMP_NUM_THREADS": "2"}
+    done = subprocess.run([sys.executable, "-c", program, exported[1]], capture_output=True, timeout=120, env=threads)
+    assert done.stdout.decode().splitlines() == Translator.load(exported[1]).translate(["The man."]) * 3, done.stderr

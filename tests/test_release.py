@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tarfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -18,6 +19,7 @@ from conftest import ROOT, mgmo, trained, weights
 import mgmo_nb
 from mgmo_nb.cli import app
 from mgmo_nb.runs.recipe import Recipe, load_recipe
+from mgmo_nb.runs.request import Request
 from mgmo_nb.text.grammar import toy_corpus
 from mgmo_nb.training.trainer import Stepper
 
@@ -92,14 +94,26 @@ def updates(monkeypatch):
 
 
 def test_its_model_folders_translate_alike(stored):
-    assert make_runs.translations(stored / "finished") == json.loads((stored / "translations.json").read_text())
+    assert make_runs.translations(stored / "finished", raw=True) == json.loads(
+        (stored / "translations.json").read_text()
+    )
 
 
 def test_its_recipes_keep_their_values(stored):
     for path in (stored / "mgmo_nb/recipes").glob("*.ini"):
-        assert load_recipe(path) == load_recipe(path.stem)
+        then = load_recipe(path)
+        assert then == replace(load_recipe(path.stem), augmentation=then.augmentation)  # see the next test
     saved = (stored / "finished/recipe.ini").read_text().splitlines()
     assert set(saved) <= set(load_recipe(stored / "finished/recipe.ini").to_ini().splitlines())
+
+
+def test_its_run_is_not_augmented_unless_the_user_asks(stored, own, tmp_path):
+    def share(folder, *changes):
+        changes = [*own, "data.source=en", "data.target=de", *changes]
+        return Request.of("own", folder, changes=changes).plan().recipe.augmentation.share
+
+    assert share(tmp_path) > 0 == share(stored / "finished")
+    assert share(stored / "finished", "augmentation.share=0.5") == 0.5
 
 
 def test_its_finished_run_opens_whole_and_nothing_is_trained_again(stored, tmp_path, updates):

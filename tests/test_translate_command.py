@@ -4,6 +4,7 @@ import gzip
 import os
 import resource
 import select
+import shutil
 import signal
 import stat
 import subprocess
@@ -14,13 +15,18 @@ from conftest import MGMO, mgmo
 from forked import Command
 
 from mgmo_nb import Translator
+from mgmo_nb.commands import translating
+from mgmo_nb.core import progress
 
 
 def test_command_python_and_run_agree(finished, model):
     sources = (finished.folder / "test.en").read_text()
     scored = (finished.folder / "hypotheses/test/mgmo.en-de.seed1.collapsed.txt").read_text()
-    assert mgmo("translate", model, stdin=f"\ufeff\r\n{sources}") == f"\n{scored}"
-    assert Translator.load(model).translate(sources.splitlines()) == scored.splitlines()
+    assert mgmo("translate", model, "--raw", stdin=f"\ufeff\r\n{sources}") == f"\n{scored}"
+    assert Translator.load(model).translate(sources.splitlines(), raw=True) == scored.splitlines()
+    assert (
+        Translator.load(model).translate(sources.splitlines()) == mgmo("translate", model, stdin=sources).splitlines()
+    )
     assert mgmo("translate", model, stdin="") == ""
 
 
@@ -42,7 +48,7 @@ def test_it_answers_a_line_before_the_next_comes_and_ends_with_its_reader(model)
 
 
 def test_a_warning_counts_lines_across_blocks_and_stays_out_of_the_output(model):
-    status, out, err = Command("translate", model, stdin=" \n" * 40_000 + "The man. " * 99).wait()
+    status, out, err = Command("translate", model, "--raw", stdin=" \n" * 40_000 + "The man. " * 99).wait()
     assert status == 0 and err.startswith("Warning: Line 40001 has") and len(err.splitlines()) == 1
     assert out.count("\n") == 40_001 and out.startswith("\n" * 40_000) and out.strip()
 
@@ -52,15 +58,15 @@ def test_output_goes_where_the_path_leads(finished, model, tmp_path):
     expected = (finished.folder / "hypotheses/test/mgmo.en-de.seed1.collapsed.txt").read_bytes()
     (private := tmp_path / "real.gz").touch(mode=0o600)
     (link := tmp_path / "link.gz").symlink_to(private)
-    mgmo("translate", model, "-i", source, "-o", link)
+    mgmo("translate", model, "--raw", "-i", source, "-o", link)
     assert link.is_symlink() and gzip.decompress(private.read_bytes()) == expected
     assert stat.S_IMODE(private.stat().st_mode) == 0o600
 
     os.mkfifo(pipe := tmp_path / "pipe")
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
-    mgmo("translate", model, "-i", source, "-o", pipe)
+    mgmo("translate", model, "--raw", "-i", source, "-o", pipe)
     assert os.read(reader, 1 << 16) == expected
-    assert mgmo("translate", model, "-i", source, "-o", "/dev/stdout").encode() == expected
+    assert mgmo("translate", model, "--raw", "-i", source, "-o", "/dev/stdout").encode() == expected
 
 
 def test_a_refused_translation_destroys_nothing(model, tmp_path):
@@ -74,6 +80,24 @@ def test_a_refused_translation_destroys_nothing(model, tmp_path):
     assert mgmo("translate", model, "-i", latin, "--encoding", "latin-1") == mgmo(
         "translate", model, stdin="The man.\nGröße"
     )
+
+
+def test_what_could_not_be_read_back_or_would_spoil_the_model_is_refused(model, tmp_path):
+    copy = shutil.copytree(model, tmp_path / "model")
+    for name in ("out.csv", "out.xlsx", "out.jsonl.gz", "out.docx"):
+        assert "plain text" in mgmo("translate", copy, "-o", tmp_path / name, stdin="The man.", ok=False)
+    (link := tmp_path / "link").symlink_to(copy / "model.safetensors")
+    for path in (copy / "config.json", link):
+        assert "model's folder" in mgmo("translate", copy, "-o", path, stdin="The man.", ok=False)
+    assert "not a pipe" in mgmo("translate", copy, "--column", "en", stdin="en\tde\nThe man.\tDer Mann.", ok=False)
+    assert Translator.load(copy) and sorted(path.name for path in tmp_path.iterdir()) == ["link", "model"]
+
+
+def test_a_long_file_shows_its_progress(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_INTERVAL", 0)
+    blocks = [["a"] * 150] * 2
+    assert list(translating._with_progress(blocks)) == blocks
+    assert capsys.readouterr().err.startswith("Translating: 300 lines in")
 
 
 @pytest.mark.parametrize("verb", ["translate", "score", "run"])

@@ -36,7 +36,7 @@ def test_a_translation_ignores_its_batch_and_order(translator, alone, data):
 @settings(max_examples=15)
 @given(st.lists(st.text(max_size=20).filter(lambda text: "\0" not in text), max_size=4))
 def test_one_line_out_for_each_line_in(translator, sentences):
-    outputs = translator.translate(sentences)
+    outputs = translator.translate(sentences, raw=True)
     assert [len(output.splitlines()) for output in outputs] == [bool(sentence.strip()) for sentence in sentences]
 
 
@@ -53,7 +53,7 @@ def test_spelling_of_accents_and_spaces_changes_nothing(translator):
 
 def test_a_long_sentence_keeps_its_line(translator, pairs):
     with pytest.warns(MgmoWarning, match="Line 2 has"):
-        outputs = translator.translate([pairs[0][0], pairs[1][0] * 12, pairs[0][0]])
+        outputs = translator.translate([pairs[0][0], pairs[1][0] * 12, pairs[0][0]], raw=True)
     assert len(outputs) == 3 and outputs[0] == outputs[2] and outputs[1]
 
 
@@ -89,10 +89,10 @@ def test_a_model_that_writes_line_breaks_and_controls_keeps_its_lines(translator
     def writing(ids):
         rows = torch.tensor([ids, ids])
         monkeypatch.setattr(translator.model, "generate", lambda *arguments: Output(rows, torch.zeros(rows.shape)))
-        return translator.translate(["A man.", "", "A child."])
+        return translator.translate(["A man.", "", "A child."], raw=True)
 
     assert writing([*the, *breaks, MASK, *the]) == ["The The", "", "The The"]
-    with pytest.warns(MgmoWarning, match="only white space for 2 line"):
+    with pytest.warns(MgmoWarning, match="no translation in 2 line"):
         assert writing([MASK, *breaks]) == ["A man.", "", "A child."]
 
 

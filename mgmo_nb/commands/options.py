@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Device', 'Encoding', 'Column', 'Plugins', 'Overwrite', 'Model', 'Beam', 'LengthCandidates', 'Passes', 'Collapse',
-           'LengthRatio', 'load_plugins', 'check_free', 'EachOptionOnce']
+           'Raw', 'LengthRatio', 'load_plugins', 'check_free', 'EachOptionOnce']
 
 # %% ../../nbs/commands/options.ipynb #bf5fe7be
 from pathlib import Path
@@ -30,6 +30,7 @@ Beam = Annotated[int, Option(help="The teacher's beam.")]
 LengthCandidates = Annotated[int, Option(help="Lengths that a CMLM tries.")]
 Passes = Annotated[int, Option(help="A CMLM's passes of mask-predict.")]
 Collapse = Annotated[bool, Option("--collapse/--plain", help="Remove a non-autoregressive model's repeats, or not.")]
+Raw = Annotated[bool, Option("--raw", help="Give the model each line as it is, and take its bare output.")]
 LengthRatio = Annotated[
     float, Option(help="Scale a non-autoregressive output's length.  [default: the model's own]", show_default=False)
 ]

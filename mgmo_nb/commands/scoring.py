@@ -23,6 +23,7 @@ from mgmo_nb.commands.options import (
     Overwrite,
     Passes,
     Plugins,
+    Raw,
     check_free,
     load_plugins,
 )
@@ -74,6 +75,7 @@ def evaluate_command(
     passes: Passes = 1,
     collapse: Collapse = True,
     length_ratio: LengthRatio = 0.0,
+    raw: Raw = False,
     lowercase: _Lowercase = False,
     fold_romanian: _Fold = False,
     language: _Language = "",
@@ -83,7 +85,7 @@ def evaluate_command(
     device: Device = None,
     plugins: Plugins = None,
 ) -> None:
-    "Translate a test set with models or whole runs, and score it. The output is that of `score`."
+    "Translate a test set with models or whole runs, and score it. With --raw, as a run's tables do."
     from mgmo_nb.metrics.files import format_scores
     from mgmo_nb.models.decoding import Decoding
     from mgmo_nb.runs.evaluating import evaluate_models
@@ -94,7 +96,7 @@ def evaluate_command(
     options: dict[str, Any] = {"language": language, "lowercase": lowercase, "fold_romanian": fold_romanian}
     options |= {"encoding": encoding, "column": column, "source_column": source_column}
     device = device or find_workspace().device
-    rows = evaluate_models(models, source, ref, device=device, decoding=decoding, collapse=collapse, **options)
+    rows = evaluate_models(models, source, ref, device=device, decoding=decoding, collapse=collapse, raw=raw, **options)
     print(json.dumps(rows, indent=2) if as_json else format_scores(rows))
 
 

@@ -30,13 +30,14 @@ from mgmo_nb.commands.options import (
     Model,
     Passes,
     Plugins,
+    Raw,
     load_plugins,
 )
 from ..core.files import write_output
 from ..core.messages import MgmoError, MgmoWarning, warnings_about
-from ..inference.pretrained import format_card, format_models
-from ..inference.running_text import TextHandling
-from ..text.formats import sentence_blocks
+from ..core.progress import Meter
+from ..inference.pretrained import find_model, format_card, format_models
+from ..text.formats import is_document, is_table, sentence_blocks
 
 if TYPE_CHECKING:
     from mgmo_nb.inference.translator import Translator
@@ -44,13 +45,13 @@ if TYPE_CHECKING:
 
 # %% ../../nbs/commands/translating.ipynb #f85a6273
 def _nbest_lines(
-    translator: "Translator", blocks: Iterable[list[str]], n: int, decoding: "Decoding", collapse: bool
+    translator: "Translator", blocks: Iterable[list[str]], n: int, decoding: "Decoding", collapse: bool, raw: bool
 ) -> Iterator[list[str]]:
     from mgmo_nb.inference.translator import Scored
 
     done = 0
     for block in blocks:
-        lists = translator.nbest(block, n, collapse=collapse, lines_before=done, **dict(decoding))
+        lists = translator.nbest(block, n, collapse=collapse, lines_before=done, raw=raw, **dict(decoding))
         entries = [
             (number, *entry) for number, own in enumerate(lists, done) for entry in own or [Scored("", math.nan)]
         ]
@@ -58,12 +59,14 @@ def _nbest_lines(
         done += len(block)
 
 
-def _scored_lines(translator: "Translator", sources: Iterable[list[str]], given: Iterable[list[str]]) -> list[str]:
+def _scored_lines(
+    translator: "Translator", sources: Iterable[list[str]], given: Iterable[list[str]], raw: bool
+) -> list[str]:
     from mgmo_nb.text.alignment import align
     from mgmo_nb.text.lines import normalize
 
     pairs = list(align(chain.from_iterable(sources), chain.from_iterable(given), ["the input", "--score-reference"]))
-    scores = translator.score([source for source, _ in pairs], [target for _, target in pairs])
+    scores = translator.score([source for source, _ in pairs], [target for _, target in pairs], raw=raw)
     return [
         f"{n} ||| {normalize(pair[1])} ||| {score:.4f}"
         for n, (pair, score) in enumerate(zip(pairs, scores, strict=True))
@@ -83,6 +86,29 @@ def _same_file(path: Path | int, other: Path | int) -> bool:
     return os.path.exists(path) and os.path.exists(other) and os.path.samefile(path, other)
 
 
+def _is_terminal(file: Path | int) -> bool:
+    return isinstance(file, int) and os.isatty(file)
+
+
+def _with_progress(blocks: Iterable[list[str]]) -> Iterator[list[str]]:
+    "A few lines get no progress, however long they take to arrive: that is a filter in a pipeline."
+    with Meter("Translating", None, "lines") as meter:
+        for lines in blocks:
+            yield lines
+            if meter.advance(len(lines)) and meter.done >= 200:
+                meter.write()
+
+
+def _check_output(output: Path, model_dir: Path) -> None:
+    if is_table(output) or is_document(output):
+        raise MgmoError(
+            f"{output}: translations are written as plain text, one to a line. Name a file such as out.txt."
+        )
+    real = Path(os.path.realpath(output))
+    if real.is_file() and _same_file(real.parent, find_model(model_dir)):
+        raise MgmoError(f"{output} is in the model's folder, and the model might be spoilt. Name another output file.")
+
+
 def translate_command(
     model_dir: Model,
     input: Annotated[
@@ -98,12 +124,13 @@ def translate_command(
     length_ratio: LengthRatio = 0.0,
     plugins: Plugins = None,
     column: Column = "",
+    raw: Raw = False,
     split_sentences: Annotated[
-        bool, Option("--split-sentences", help="Translate each sentence of a line by itself.")
-    ] = False,
+        bool | None, Option(help="Translate each sentence of a line by itself.  [default: unless --raw]")
+    ] = None,
     protect: Annotated[
-        bool, Option("--protect", help="Keep addresses, numbers and capitals from being garbled.")
-    ] = False,
+        bool | None, Option(help="Carry numbers, addresses, marks and capitals through.  [default: unless --raw]")
+    ] = None,
     nbest: Annotated[
         int | None, Option(metavar="N", help="Give up to N translations of each line, with scores.")
     ] = None,
@@ -112,6 +139,7 @@ def translate_command(
     ] = None,
 ) -> None:
     "Translate text, one output line for each input line."
+    from mgmo_nb.inference.running_text import TextHandling
     from mgmo_nb.inference.translator import Translator
     from mgmo_nb.models.decoding import Decoding
     from mgmo_nb.runs.workspace import find_workspace
@@ -122,7 +150,8 @@ def translate_command(
     inputs = [sys.stdin.fileno() if path == Path("-") else path for path in (input, score_reference) if path]
     if os.path.isfile(written) and any(_same_file(written, path) for path in inputs):
         raise MgmoError("The output file is the input too, and its text would be spoilt. Name another output file.")
-    if (nbest is not None) + bool(score_reference) + (split_sentences or protect) > 1:
+    _check_output(output, model_dir)
+    if (nbest is not None) + bool(score_reference) + bool(split_sentences or protect) > 1:
         raise MgmoError(
             "--nbest and --score-reference take lines as they are, and each goes alone. Leave one option out."
         )
@@ -137,15 +166,14 @@ def translate_command(
     sources = sentence_blocks(input, translator.about.source, column, encoding)
     blocks: Iterable[list[str]]
     if score_reference:
-        blocks = [
-            _scored_lines(translator, sources, sentence_blocks(score_reference, translator.about.target, "", encoding))
-        ]
+        given = sentence_blocks(score_reference, translator.about.target, "", encoding)
+        blocks = [_scored_lines(translator, sources, given, raw)]
     elif nbest is not None:
-        blocks = _nbest_lines(translator, sources, nbest, decoding, collapse)
+        blocks = _nbest_lines(translator, sources, nbest, decoding, collapse, raw)
     else:
-        blocks = translator.stream_blocks(
-            sources, decoding, collapse, TextHandling(split_sentences, protect, hints=True)
-        )
+        blocks = translator.stream_blocks(sources, decoding, collapse, TextHandling.of(raw, split_sentences, protect))
+        if not any(map(_is_terminal, (written, *inputs))):
+            blocks = _with_progress(blocks)
     with nullcontext() if input == Path("-") else warnings_about(input):
         _write(blocks, output)
 

@@ -30,9 +30,9 @@ def spell_seconds(seconds: float) -> str:
 
 
 class Meter:
-    "Shows how far work on `total` things has come, of which `done` were done before."
+    "Shows how far work on `total` things has come, of which `done` were done before. A stream has no total."
 
-    def __init__(self, name: str, total: int, unit: str, done: int = 0) -> None:
+    def __init__(self, name: str, total: int | None, unit: str, done: int = 0) -> None:
         self.name = name
         self.total = total
         self.unit = unit
@@ -61,6 +61,8 @@ class Meter:
     def write(self, *parts: str) -> None:
         "A line for the log: the `parts`, or else the count; and the time left."
         self._last_line = time.monotonic()
+        if self.total is None:
+            return say(f"{self.name}: {self.done:,} {self.unit} in {spell_seconds(self._last_line - self._started)}")
         pace = (self._last_line - self._started) / max(self.done - self._done_before, 1)
         parts = parts or (f"{self.done:,} of {self.total:,} {self.unit}",)
         say(f"{self.name}: {', '.join(parts)}, {spell_seconds(pace * (self.total - self.done))} left")

@@ -57,8 +57,16 @@ def _array(*tensors: torch.Tensor) -> np.ndarray:
     return torch.cat(tensors).detach().cpu().numpy()
 
 
-def _set_linear(spec: Any, *stacked: Any) -> None:
-    spec.weight = _array(*(layer.weight for layer in stacked))
+def _set_weight(spec: Any, weight: np.ndarray, int8: bool) -> None:
+    "In 8 bits we stay within ±63. A processor without VNNI adds two products in 16 bits, which ±127 would overflow."
+    spec.weight = weight
+    if int8:
+        spec.weight_scale = 63 / np.abs(weight).max(1).clip(min=1e-12)
+        spec.weight = np.rint(weight * spec.weight_scale[:, None]).astype(np.int8)
+
+
+def _set_linear(spec: Any, stacked: Sequence[Any], int8: bool) -> None:
+    _set_weight(spec, _array(*(layer.weight for layer in stacked)), int8)
     spec.bias = _array(*(layer.bias for layer in stacked))
 
 
@@ -67,18 +75,18 @@ def _set_norm(spec: Any, norm: nn.LayerNorm) -> None:
     spec.beta = _array(norm.bias)
 
 
-def _set_layer(spec: Any, layer: Any) -> None:
+def _set_layer(spec: Any, layer: Any, int8: bool) -> None:
     _set_norm(spec.self_attention.layer_norm, layer.own_norm)
-    _set_linear(spec.self_attention.linear[0], layer.own.query, layer.own.key_value)
-    _set_linear(spec.self_attention.linear[1], layer.own.out)
+    _set_linear(spec.self_attention.linear[0], [layer.own.query, layer.own.key_value], int8)
+    _set_linear(spec.self_attention.linear[1], [layer.own.out], int8)
     if hasattr(layer, "cross"):
         _set_norm(spec.attention.layer_norm, layer.cross_norm)
         ours = layer.cross.query, layer.cross.key_value, layer.cross.out
         for theirs, linear in zip(spec.attention.linear, ours, strict=True):
-            _set_linear(theirs, linear)
+            _set_linear(theirs, [linear], int8)
     _set_norm(spec.ffn.layer_norm, layer.feed_forward[0])
-    _set_linear(spec.ffn.linear_0, layer.feed_forward[1])
-    _set_linear(spec.ffn.linear_1, layer.feed_forward[3])
+    _set_linear(spec.ffn.linear_0, [layer.feed_forward[1]], int8)
+    _set_linear(spec.ffn.linear_1, [layer.feed_forward[3]], int8)
 
 
 def export_teacher(model: Teacher, pieces: Sequence[str], folder: Path, int8: bool = False) -> None:
@@ -89,13 +97,13 @@ def export_teacher(model: Teacher, pieces: Sequence[str], folder: Path, int8: bo
     size = model.size
     spec = TransformerSpec.from_config((size.encoder_layers, size.decoder_layers), size.heads, pre_norm=True)
     for tied in (spec.encoder.embeddings[0], spec.decoder.embeddings, spec.decoder.projection):
-        tied.weight = _array(model.embedding.weight)
+        _set_weight(tied, _array(model.embedding.weight), int8)
     stacks = (spec.encoder, model.encoder, model.encoder_norm), (spec.decoder, model.decoder, model.decoder_norm)
     for stack, layers, norm in stacks:
         stack.position_encodings.encodings = _array(model._positions)
         _set_norm(stack.layer_norm, norm)
         for theirs, ours in zip(stack.layer, layers, strict=True):
-            _set_layer(theirs, ours)
+            _set_layer(theirs, ours, int8)
     spec.register_source_vocabulary(list(pieces))
     spec.register_target_vocabulary(list(pieces))
     spec.config.unk_token = pieces[UNK]
@@ -104,7 +112,7 @@ def export_teacher(model: Teacher, pieces: Sequence[str], folder: Path, int8: bo
     spec.config.add_source_eos = size.source_end
     spec.config.layer_norm_epsilon = model.encoder_norm.eps
     spec.validate()
-    spec.optimize("int8" if int8 else None)
+    spec.optimize()
     folder.mkdir(parents=True, exist_ok=True)
     spec.save(str(folder))
 

@@ -8,14 +8,15 @@ __all__ = ['CTranslate2Backend']
 # %% ../../nbs/inference/ctranslate_backend.ipynb #5f631add
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ..core.files import read_json
-from .backend import Backend, Hypothesis, Ids, engine_threads, without_scores
+from .backend import EngineBackend, Hypothesis, Ids, engine_threads, without_scores
 from ..models.decoding import Decoding
 from ..text.tokenizer import EOS, FIRST_TOKEN, UNK
 
 # %% ../../nbs/inference/ctranslate_backend.ipynb #b24d305d
-class CTranslate2Backend(Backend):
+class CTranslate2Backend(EngineBackend):
     """`device` is `cpu`, `cuda` or `cuda:N`, and `compute_type` is `float32` or `int8`.
 
     With several `workers`, each has one thread, and so many batches can be searched at once.
@@ -24,20 +25,27 @@ class CTranslate2Backend(Backend):
     one_pass = False
 
     def __init__(self, folder: Path, device: str, max_tokens: int, compute_type: str, workers: int = 1) -> None:
-        import ctranslate2
-
-        kind, _, index = device.partition(":")
+        self.folder = folder.absolute()
+        self.device = device
         self.max_tokens = max_tokens
-        self.tokens = 16_000 if kind == "cuda" else 2000
+        self.compute_type = compute_type
+        self.workers = workers
+        self.tokens = 16_000 if device.startswith("cuda") else 2000
         self.pieces: list[str] = read_json(folder / "shared_vocabulary.json")
         self.ids = {piece: n for n, piece in enumerate(self.pieces)}
-        self.engine = ctranslate2.Translator(
-            str(folder),
+        super().__init__()
+
+    def _start(self) -> Any:
+        import ctranslate2
+
+        kind, _, index = self.device.partition(":")
+        return ctranslate2.Translator(
+            str(self.folder),
             kind,
             device_index=int(index or 0),
-            compute_type=compute_type,
-            inter_threads=workers,
-            intra_threads=engine_threads() if workers == 1 else 1,
+            compute_type=self.compute_type,
+            inter_threads=self.workers,
+            intra_threads=engine_threads() if self.workers == 1 else 1,
         )
 
     def batch_tokens(self, decoding: Decoding) -> int:

@@ -19,7 +19,7 @@ from .onnx_backend import OnnxBackend
 from ..text.tokenizer import Tokenizer
 
 # %% ../../nbs/inference/export_folder.ipynb #215c9755
-_FORMAT = 1
+_FORMAT = 2  # which added what the model has read
 
 
 def _sha256(path: Path) -> str:

@@ -11,7 +11,7 @@ from typing import Any, Self
 from ..core.messages import warn
 
 # %% ../../nbs/inference/faults.ipynb #2a4790df
-_SPLIT = "If one holds several sentences, try --split-sentences."
+_NOT_RAW = "Without --raw, they are cut where a sentence or a clause ends."
 
 
 class Faults:
@@ -24,7 +24,7 @@ class Faults:
         "The `message` may name `{count}`, and the first fault's `{line}` and `details`."
         self._found.setdefault(message, {"count": 0, "line": line, **details})["count"] += 1
 
-    def check_length(self, line: int, tokens: int, limit: int, advice: str = _SPLIT) -> None:
+    def check_length(self, line: int, tokens: int, limit: int, advice: str = _NOT_RAW) -> None:
         "Note a sentence that a model cannot take whole."
         if tokens > limit:
             self.add(

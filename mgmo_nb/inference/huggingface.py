@@ -146,6 +146,12 @@ class _Words:
     def decode(self, ids: Iterable[int]) -> str:
         return normalize(self.theirs.decode(list(ids), skip_special_tokens=True).replace("\0", " "))
 
+    decode_with_placeholders = decode  # it has none
+
+    @property
+    def subwords(self) -> list[str]:
+        return [self.decode([token]) for token in range(len(self.theirs))]
+
 # %% ../../nbs/inference/huggingface.ipynb #57228587
 class HuggingFaceBackend(Backend):
     "It scores its own output in one more pass, unless `with_scores` is turned off."

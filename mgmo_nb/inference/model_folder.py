@@ -28,7 +28,7 @@ from ..text.cleaning import CleaningSettings
 from ..text.tokenizer import Tokenizer
 
 # %% ../../nbs/inference/model_folder.ipynb #054370e9
-_FORMAT = 2  # which adds weights in 8 bits; a folder without any is still written as format 1
+_FORMAT = 3  # 2 added weights in 8 bits; 3 the convolution, and what the model has read
 _SCALE = ".row_scale"
 KINDS: dict[str, type[Transformer]] = {kind.kind: kind for kind in (Teacher, CMLM, CTC)}
 
@@ -63,7 +63,7 @@ def save_model(folder: Path, model: Transformer, tokenizer: Tokenizer, about: Ab
     weights = _in_bytes(model.state_dict()) if int8 else model.state_dict()
     write_bytes(folder / "model.safetensors", safetensors.torch.save(weights))
     config = {
-        "format": 2 if int8 else 1,
+        "format": _FORMAT,
         "kind": model.kind,
         "size": dict(model.size),
         "max_tokens": model.max_tokens,

@@ -8,29 +8,36 @@ __all__ = ['OnnxBackend']
 # %% ../../nbs/inference/onnx_backend.ipynb #b3006777
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..core.messages import MgmoError
-from .backend import Backend, Hypothesis, Ids, engine_threads, without_scores
+from .backend import EngineBackend, Hypothesis, Ids, engine_threads, without_scores
 from ..models.decoding import Decoding
 from ..text.tokenizer import PAD
 
 # %% ../../nbs/inference/onnx_backend.ipynb #03f70d75
-class OnnxBackend(Backend):
+class OnnxBackend(EngineBackend):
     "`tries_lengths` is true of a CMLM."
 
     one_pass = True
 
     def __init__(self, folder: Path, max_tokens: int, tries_lengths: bool) -> None:
+        self.folder = folder.absolute()
+        self.max_tokens = max_tokens
+        self.tries_lengths = tries_lengths
+        super().__init__()
+        self._weighs_lengths = bool(self.engine.get_overridable_initializers())  # an export of format 1 cannot
+
+    def _start(self) -> Any:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = engine_threads()
         options.enable_mem_pattern = False  # it would plan the memory anew for each shape
-        self.session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
-        self.max_tokens = max_tokens
-        self.tries_lengths = tries_lengths
+        options.log_severity_level = 3  # it warns of any optional input
+        return onnxruntime.InferenceSession(self.folder / "model.onnx", options, ["CPUExecutionProvider"])
 
     def batch_tokens(self, decoding: Decoding) -> int:
         "Few, so that the logits of a batch stay in the processor's cache."
@@ -47,5 +54,7 @@ class OnnxBackend(Backend):
             "ratio": np.array([decoding.length_ratio or 1], dtype=np.float32),
             "candidates": np.array([min(decoding.length_candidates, self.max_tokens)]),
         }
-        (found,) = self.session.run(["ids"], inputs)
+        if self._weighs_lengths:
+            inputs["length_weight"] = np.array([decoding.length_weight], dtype=np.float32)
+        (found,) = self.engine.run(["ids"], inputs)
         return [without_scores(row[row != PAD].tolist()) for row in found]

@@ -77,8 +77,8 @@ def _ctc(graph: Graph, model: CTC) -> _Outputs:
     return {"ids": (TensorProto.INT64, graph.Where(graph.Equal(alignment, before), PAD, alignment))}
 
 # %% ../../nbs/inference/onnx_graphs.ipynb #58e97724
-def _lengths(graph: Graph, model: CMLM, source: EncodedNodes) -> str:
-    "The `[B, C]` lengths to try."
+def _lengths(graph: Graph, model: CMLM, source: EncodedNodes) -> tuple[str, str]:
+    "The `[B, C]` lengths to try, and their log-probabilities."
     predictor = model.length_predictor
     weights = graph.Unsqueeze(graph.Cast(source.real, to=TensorProto.FLOAT), [2])
     total = graph.ReduceSum(graph.Mul(source.states, weights), [1], keepdims=0)
@@ -89,10 +89,12 @@ def _lengths(graph: Graph, model: CMLM, source: EncodedNodes) -> str:
     length = torch.arange(1, model.max_tokens + 1)
     by_length = graph.GatherElements(by_offset, graph.Sub(length + model.max_tokens, source.lengths), axis=1)
     limit = graph.Gather(model.length_limit(torch.arange(model.max_tokens + 1)), source.lengths)
-    _, places = graph.TopK(graph.Where(graph.Greater(length, limit), -1e9, by_length), "candidates", outputs=2)
+    log_p = graph.LogSoftmax(graph.Where(graph.Greater(length, limit), -1e9, by_length))
+    _, places = graph.TopK(log_p, "candidates", outputs=2)
     lengths = graph.Add(places, 1)
     lengths = graph.Where(graph.Greater(lengths, limit), graph.Slice(lengths, [0], [1], [1]), lengths)
-    return graph.Min(_scaled(graph, lengths), limit)
+    of_length = graph.Max(graph.GatherElements(log_p, graph.Sub(lengths, 1), axis=1), -100.0)
+    return graph.Min(_scaled(graph, lengths), limit), of_length
 
 
 def _log_probability_of_best(graph: Graph, logits: str, best: str) -> str:
@@ -113,7 +115,7 @@ def _log_probability_of_best(graph: Graph, logits: str, best: str) -> str:
 def _cmlm(graph: Graph, model: CMLM) -> _Outputs:
     width = model.size.width
     source = encoder_nodes(graph, model, "source")
-    lengths = _lengths(graph, model, source)  # [B, C]
+    lengths, of_length = _lengths(graph, model, source)  # [B, C]
     T = graph.Unsqueeze(lengths, [2])
     S = graph.Unsqueeze(source.lengths, [2])
     t = graph.Range(0, graph.ReduceMax(lengths, keepdims=0), 1)
@@ -128,7 +130,10 @@ def _cmlm(graph: Graph, model: CMLM) -> _Outputs:
     logits, best, column = _likeliest(graph, states, model.embedding.weight[FIRST_TOKEN:])
     ids = graph.Reshape(graph.Where(rows, graph.Add(column, FIRST_TOKEN), PAD), graph.Shape(real))
     log_probs = graph.Reshape(graph.Where(rows, _log_probability_of_best(graph, logits, best), 0.0), graph.Shape(real))
-    confidence = graph.Div(graph.ReduceSum(log_probs, [2], keepdims=0), graph.Cast(lengths, to=TensorProto.FLOAT))
+    total = graph.Add(
+        graph.ReduceSum(log_probs, [2], keepdims=0), graph.Mul(of_length, graph.optional("length_weight", 0))
+    )
+    confidence = graph.Div(total, graph.Cast(lengths, to=TensorProto.FLOAT))
     chosen = graph.ArgMax(confidence, axis=1)
     return {
         "ids": (TensorProto.INT64, graph.GatherND(ids, chosen, batch_dims=1)),

@@ -15,7 +15,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-from ..models.transformer import Transformer
+from ..models.transformer import Convolution, Transformer
 from ..text.tokenizer import PAD
 
 # %% ../../nbs/inference/onnx_layers.ipynb #75c2340f
@@ -29,6 +29,13 @@ class Graph:
         self.int8 = int8
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
+        self.options: dict[str, tuple[int, list[Any]]] = {}
+
+    def optional(self, name: str, default: float) -> str:
+        "An input of one number, which a caller may leave out."
+        self.options[name] = (TensorProto.FLOAT, [1])
+        self.constants.append(numpy_helper.from_array(np.array([default], dtype=np.float32), name))
+        return name
 
     def _name_of(self, value: Any) -> str:
         if isinstance(value, str):
@@ -51,7 +58,7 @@ class Graph:
     def model(self, inputs: dict[str, tuple[int, list[Any]]], outputs: dict[str, tuple[int, str]]) -> onnx.ModelProto:
         "The graph, given the type and shape of each input, and the type and value of each output."
         nodes = [*self.nodes, *(helper.make_node("Identity", [value], [name]) for name, (_, value) in outputs.items())]
-        given = [helper.make_tensor_value_info(name, *kind) for name, kind in inputs.items()]
+        given = [helper.make_tensor_value_info(name, *kind) for name, kind in (inputs | self.options).items()]
         found = [
             helper.make_tensor_value_info(name, kind, ["sentences", "slots"]) for name, (kind, _) in outputs.items()
         ]
@@ -87,8 +94,21 @@ class EncodedNodes(NamedTuple):
     lengths: str  # [B, 1]
 
 
+def _convolution(graph: Graph, convolution: Convolution, x: str, real: str) -> str:
+    "As a sum of shifted copies, which spares the two transpositions that the engine's `Conv` would need."
+    weights = graph.Unsqueeze(graph.Cast(real, to=TensorProto.FLOAT), [2])
+    before, after = convolution.padding
+    normed = graph.Pad(graph.Mul(_norm(graph, x, convolution.norm), weights), [0, before, 0, 0, after, 0])
+    for start, weight in enumerate(convolution.weight[:, 0, 0].T):
+        end = start - before - after or 1 << 30
+        x = graph.Add(x, graph.Mul(graph.Slice(normed, [start], [end], [1]), weight))
+    return x
+
+
 def _layer(graph: Graph, layer: Any, x: str, real: str, source: EncodedNodes | None = None) -> str:
     heads = layer.own.heads
+    if layer.convolution:
+        x = _convolution(graph, layer.convolution, x, real)
     projected = _dense(graph, _norm(graph, x, layer.own_norm), layer.own.query, layer.own.key_value)
     query, key, value = graph.Split(projected, outputs=3, axis=-1, num_outputs=3)
     attended = graph.MultiHeadAttention(query, key, value, "", real, num_heads=heads, mask_filter_value=-1e9)

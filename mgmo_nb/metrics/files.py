@@ -61,7 +61,11 @@ def read_texts(
     paths = [*references, *hypotheses]
     if paths.count(Path("-")) > 1:
         raise MgmoError("Standard input, -, can stand for one file only.")
-    texts = [list(chain.from_iterable(sentence_blocks(path, language, column, encoding))) for path in paths]
+    columns = [column if path in references or path.is_file() else "" for path in paths]  # piped output has none
+    texts = [
+        list(chain.from_iterable(sentence_blocks(path, language, own, encoding)))
+        for path, own in zip(paths, columns, strict=True)
+    ]
     for path, lines in zip(paths, texts, strict=True):
         if path in references and not any(map(str.strip, lines)):
             raise MgmoError(f"{path} has no text. One reference a line is expected.")

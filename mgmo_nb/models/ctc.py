@@ -13,7 +13,16 @@ from torch.nn import functional as F
 
 from .decoding import Decoding
 from .kernels import linear
-from .transformer import Candidates, Encoded, ModelSettings, Output, Transformer, padding_bias, sinusoids
+from mgmo_nb.models.transformer import (
+    Candidates,
+    Convolution,
+    Encoded,
+    ModelSettings,
+    Output,
+    Transformer,
+    padding_bias,
+    sinusoids,
+)
 from ..text.tokenizer import BOS, FIRST_TOKEN, MASK, PAD
 
 # %% ../../nbs/models/ctc.ipynb #a0f26a60
@@ -47,6 +56,8 @@ class CTC(Transformer):
 
     def __init__(self, size: ModelSettings, vocab_size: int, max_tokens: int) -> None:
         super().__init__(size, vocab_size, max_tokens)
+        for layer in [*self.encoder, *self.decoder] if size.convolution else []:
+            layer.convolution = Convolution(size.width, size.convolution)
         ids = torch.arange(vocab_size)
         self.register_buffer("writable", (ids >= FIRST_TOKEN) | (ids == BLANK))
         self.register_buffer("_slot_positions", sinusoids(torch.arange(2 * max_tokens) / 2, size.width), False)

@@ -22,6 +22,9 @@ class Decoding(Settings):
     adjacent_lengths: bool = Field(
         default=False, description="A CMLM tries the likeliest length and its neighbours, not the likeliest few."
     )
+    length_weight: float = Field(
+        default=0.0, ge=0, le=100, description="A CMLM ranks by (Σ log p(token) + this × log p(length)) / length."
+    )
     length_ratio: float = Field(
         default=0.0, ge=0, le=4, description="Scales a non-autoregressive output's length; 0 takes the model's own."
     )

@@ -14,7 +14,7 @@ from statistics import fmean
 
 from ..data import Batch
 from ..inference.backend import About
-from ..inference.translator import Translator
+from ..inference.translator import RANKING_LENGTH_WEIGHT, Translator
 from ..metrics.scores import corpus_bleu
 from ..models.decoding import Decoding, collapse_repeats
 from ..models.transformer import Transformer
@@ -53,16 +53,21 @@ class Examples:
         return Batch.of(encode(self.sources[:sentences]), encode(self.references[:sentences]))
 
     def side_by_side(self, sentence: str) -> Html:
-        "Each system's tokens, shaded by their probability. Those that collapsing would drop are struck out."
+        """Each system's tokens, shaded by their probability. Those that collapsing would drop are struck out.
+
+        Where `translate` does more than that, as for a number or a paragraph, its line stands below.
+        """
         lines = []
         for name, translator in self.translators.items():
-            ((ids, log_probs),) = translator.generate(translator.encode([sentence]), Decoding())
+            source = translator.encode([translator.text_path.respell(sentence)])
+            ((ids, log_probs),) = translator.generate(source, Decoding(length_weight=RANKING_LENGTH_WEIGHT))
             kept = translator.tokenizer.repeatable
             repeats = [t for t in range(1, len(ids)) if len(collapse_repeats(ids[t - 1 : t + 1], kept)) == 1]
-            shades = [math.exp(x) for x in log_probs]
-            lines.append(
-                token_line(name, translator.tokenizer.pieces(ids), shades, repeats * translator.model.one_pass)
-            )
+            struck = repeats * translator.model.one_pass
+            lines.append(token_line(name, translator.tokenizer.pieces(ids), [math.exp(x) for x in log_probs], struck))
+            (line,) = translator.translate([sentence], hints=False)
+            if line != translator.tokenizer.decode(token for t, token in enumerate(ids) if t not in struck):
+                lines.append(panel(f"→ {line}").markup)
         return panel(sentence, *lines) if sentence.strip() else panel("Type a sentence.")
 
 
@@ -113,7 +118,7 @@ class ToyCorpus:
     def translate(self, model: Transformer, sentences: Sequence[str], passes: int = 1) -> list[str]:
         "As the model writes them, with no repeats removed."
         translator = Translator(model, self.tokenizer, About(source="en", target="de"))
-        return translator.translate(sentences, passes=passes, collapse=False)
+        return translator.translate(sentences, passes=passes, collapse=False, raw=True)
 
     def bleu(self, model: Transformer) -> float:
         return corpus_bleu(self.translate(model, self.sources), self.references)

@@ -21,7 +21,9 @@ from ..text.tokenizer import Tokenizer
 # %% ../../nbs/notebook/insides.ipynb #211ad80e
 def ids_of(translator: Translator, sentence: str, most: int = 60) -> Tensor:
     "A typed sentence as `[1, S]` ids; cut where a picture of it would get too large, and never empty."
-    return pad([translator.tokenizer.encode(sentence)[:most] or translator.tokenizer.encode(".")])
+    return pad(
+        [translator.tokenizer.encode(translator.text_path.respell(sentence))[:most] or translator.tokenizer.encode(".")]
+    )
 
 
 def alternatives(log_probs: Tensor, tokenizer: Tokenizer, count: int = 3) -> list[list[tuple[str, float]]]:

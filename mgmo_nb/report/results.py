@@ -25,7 +25,7 @@ from ..metrics.intervals import COUNTS, Estimate, bleu_of, brevity_penalty, gain
 from ..metrics.paired import Resampled, paired_test
 
 # %% ../../nbs/report/results.ipynb #7048ffe3
-RUN_FORMAT = 1
+RUN_FORMAT = 2  # whose built-in recipes may augment the pairs
 _P = 0.01
 
 

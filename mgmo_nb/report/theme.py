@@ -30,6 +30,7 @@ _SYSTEMS = {"teacher": GREY, "cmlm": ORANGE, "xe_control": PURPLE, "mo": GREEN, 
 _SYSTEMS |= {"bilingual": GREY, "basic_bt": ORANGE, "bt_as": PURPLE, "bt_as_kl": GREEN, "e2e_crt": BLUE}
 _SYSTEMS |= {"e2e_gst": RED, "e2e_gst_lambda": BROWN, "e2e_gst_lambda_fo": SKY}
 _SYSTEMS |= {"glat": BROWN, "oaxe": PINK, "self_trained": "#000000", "ctc": SKY, "ctc_control": YELLOW, "best": RED}
+_SYSTEMS |= {"bon": "#5b2c83", "at_student": "#4d4d4d"}
 
 
 def system_colours(systems: Iterable[str]) -> dict[str, str]:

@@ -27,6 +27,7 @@ from ..systems.supplied import HuggingFaceModel, PretrainedModel, take_distilled
 from mgmo_nb.systems.training import (
     FIRST_OBJECTIVES,
     Conditions,
+    ShapeSettings,
     StudentSettings,
     augment,
     prepare,
@@ -241,14 +242,17 @@ class BaseModels:
         inputs = {"data": self.data, "given": given, "collapse": self.recipe.run.validate_collapsed}
         return Stage(kind, take_model, inputs, method=(KINDS[kind],))
 
-    def _student_inputs(self, training: StudentSettings | CtcSettings) -> dict[str, Any]:
-        inputs = self._from_scratch(self.pairs, training, one_pass=True)
+    def _student_inputs(self, training: StudentSettings | CtcSettings, one_pass: bool = True) -> dict[str, Any]:
+        inputs = self._from_scratch(self.pairs, training, one_pass)
+        if isinstance(training, ShapeSettings):
+            inputs["size"] = training.shape(self.recipe.model)
         if self.given or not training.from_teacher:
             return inputs
         self.check_teacher_is_ours("from_teacher")
-        given = self._given_teacher
-        if given and given.size != self.recipe.model:
-            raise MgmoError(f"from_teacher needs a [model] of the teacher's size: {given.size}.")
+        size = self._given_teacher.size if self._given_teacher else self.recipe.model
+        for key in ("width", "heads", "feed_forward"):
+            if (theirs := getattr(size, key)) != getattr(self.recipe.model, key):
+                raise MgmoError(f"from_teacher needs a [model] of the teacher's size. Set model.{key}={theirs}.")
         return {**inputs, "teacher": self.teacher}
 
     def of_kind(self, kind: str) -> Stage:
@@ -263,6 +267,10 @@ class BaseModels:
     @cached_property
     def cmlm(self) -> Stage:
         return self.of_kind("cmlm")
+
+    @cached_property
+    def at_student(self) -> Stage:
+        return self._pretrained("at_student", "teacher", self._student_inputs(self.recipe.at_student, one_pass=False))
 
     @cached_property
     def ctc(self) -> Stage:

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..core.messages import MgmoError, each_warning_once, warnings_about
 from ..core.progress import working_on
+from ..inference.running_text import TextHandling
 from ..inference.translator import Translator
 from ..metrics.files import check_language, read_sources, read_texts, score_systems
 from ..metrics.scores import Scorer
@@ -44,6 +45,7 @@ def evaluate_models(
     device: str = "auto",
     decoding: Decoding | None = None,
     collapse: bool = True,
+    raw: bool = False,
     language: str = "",
     lowercase: bool = False,
     fold_romanian: bool = False,
@@ -72,7 +74,9 @@ def evaluate_models(
     with each_warning_once():
         for name in names:
             with working_on(str(name)), warnings_about(source):
-                lines = Translator.load(name, device).stream(sources, decoding or Decoding(), collapse)
+                lines = Translator.load(name, device).stream(
+                    sources, decoding or Decoding(), collapse, TextHandling.of(raw)
+                )
                 systems.append((str(name), list(lines)))
         with working_on("Scoring"):
             return score_systems(systems, scorer, sources)

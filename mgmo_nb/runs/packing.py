@@ -24,7 +24,7 @@ def pack_model(model_dir: Path, folder: Path, test: Sequence[Pair], int8: bool =
     translator = Translator.load(model_dir, "cpu")
     save_model(folder, translator.model.half(), translator.tokenizer, translator.about, int8)
     sources, references = (list(side) for side in zip(*test, strict=True))
-    lines = Translator.load(folder, "cpu").translate(sources, hints=False)
+    lines = Translator.load(folder, "cpu").translate(sources, raw=True)
     scores = Scorer(references, language=translator.about.target).score(lines, ter=False)
     scores["slice_bleu"] = corpus_bleu(lines[CARD_SLICE], references[CARD_SLICE], translator.about.target)
     rounded = {name: round(x, 3) if isinstance(x, float) else x for name, x in scores.items()}

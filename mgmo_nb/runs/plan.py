@@ -24,6 +24,7 @@ from ..models.decoding import collapse_repeats
 from ..models.language_model import LanguageModel
 from ..models.teacher import Teacher
 from ..nat_model import CMLMLoss
+from ..objectives.bigrams import BagOfNgramsLoss, BigramF1Loss
 from ..objectives.cross_entropy import CrossEntropyLoss, LanguageModelLoss
 from ..objectives.ctc import CTCLoss
 from ..objectives.ctc_mo import CTCMO
@@ -268,6 +269,8 @@ def _ctc_control(plan: Plan, name: str) -> list[TrainedModel]:
 
 
 def _best(plan: Plan, name: str) -> list[TrainedModel]:
+    if plan.recipe.bigrams.enabled:
+        return plan.tuned(name, BigramF1Loss, plan.recipe.bigrams, plan.ctc)
     unmasked = plan.recipe.mgmo.but(gamma=math.inf, strategy="N&P")
     return plan.tuned(name, plan.with_rewards(CTCMO, unmasked), plan.recipe.finetune, plan.ctc)
 
@@ -289,6 +292,8 @@ SYSTEMS: dict[str, Callable[[Plan, str], list[TrainedModel]]] = {
     **dict.fromkeys(["bilingual", *BT_SYSTEMS], Plan.back_translated),
     "glat": _glat,
     "oaxe": lambda plan, name: plan.tuned(name, partial(OaXELoss, floor=plan.recipe.oaxe.floor), plan.recipe.oaxe),
+    "bon": lambda plan, name: plan.tuned(name, BagOfNgramsLoss, plan.recipe.bon),
+    "at_student": lambda plan, name: plan.base(plan.at_student),
     "self_trained": _self_trained,
     "ctc": lambda plan, name: plan.base(plan.ctc),
     "ctc_control": _ctc_control,

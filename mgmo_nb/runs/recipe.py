@@ -23,9 +23,10 @@ from ..models.decoding import Decoding
 from ..models.transformer import ModelSettings
 from .recipe_files import RECIPE_FORMAT, Changes, read_sections
 from ..systems.baselines import GlatSettings, OaxeSettings
-from ..systems.ctc import CtcSettings
+from ..systems.ctc import BigramSettings, CtcSettings
 from ..systems.distillation import DistillSettings
 from mgmo_nb.systems.training import (
+    AtStudentSettings,
     CrossEntropySettings,
     FinetuneSettings,
     PretrainSettings,
@@ -100,7 +101,10 @@ class Recipe:
     xe_control: CrossEntropySettings
     glat: GlatSettings
     oaxe: OaxeSettings
+    bon: FinetuneSettings
     ctc: CtcSettings
+    bigrams: BigramSettings
+    at_student: AtStudentSettings
     self_trained: CrossEntropySettings
     language_model: CrossEntropySettings
     bt: BackTranslationSettings

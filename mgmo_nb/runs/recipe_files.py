@@ -21,7 +21,9 @@ from .workspace import read_ini
 # %% ../../nbs/runs/recipe_files.ipynb #b2502364
 RECIPE_FORMAT = 1
 _BUILT_IN = Path(mgmo_nb.__file__).parent / "recipes"
-FOLLOWS = {"glat": "xe_control", "oaxe": "xe_control", "ctc": "cmlm", "self_trained": "xe_control"}  # for unset keys
+# A key that is not set is taken from another section.
+FOLLOWS = {"glat": "xe_control", "oaxe": "xe_control", "ctc": "cmlm", "self_trained": "xe_control"}
+FOLLOWS |= {"bon": "finetune", "bigrams": "finetune", "at_student": "cmlm"}
 Changes = Mapping[str, Any] | Iterable[str]
 
 

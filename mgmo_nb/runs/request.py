@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..core.messages import MgmoError, each_warning_once
+from ..core.messages import MgmoError, each_warning_once, say
 from ..core.plugins import loaded_plugins
 from ..core.progress import working_on
 from ..core.settings import listed, suggest
@@ -24,9 +24,10 @@ from .base_models import check_monolingual
 from .kept import kept_systems
 from .plan import SYSTEMS, Plan, check_objectives
 from .recipe import load_recipe, spell
-from .recipe_files import Changes, parse_changes
+from .recipe_files import Changes, built_in_recipes, parse_changes
+from .run_folder import stored_format
 from .spool import located, spooled
-from .workspace import find_workspace
+from .workspace import find_workspace, read_ini
 from ..systems.training import MakeObjective
 from ..text.corpus import Corpus, open_corpus
 from ..training.monitor import Watchers, check_trackers
@@ -91,6 +92,11 @@ class Request:
     def watchers(self) -> Watchers:
         return Watchers(self.trackers, self.run_dir / "logs" if self.trackers else None, live_curves())
 
+    def _asks_for(self, section: str) -> bool:
+        "Has the user set a key of this section, and not only a built-in recipe?"
+        own = {} if self.recipe in built_in_recipes() else read_ini(Path(self.recipe).expanduser())
+        return section in own or any(key.startswith(f"{section}.") for key in self.changes)
+
     def plan(self, corpus: Corpus | None = None, keep: bool = False) -> Plan:
         """The stages that answer the request. The `corpus` is read, unless it is given.
 
@@ -98,6 +104,9 @@ class Request:
         """
         check_not_edited_since_import()
         recipe = load_recipe(self.recipe, self.changes, self.scale)
+        if recipe.augmentation.share and stored_format(self.run_dir) == 1 and not self._asks_for("augmentation"):
+            say(f"{self.run_dir} was begun without augmentation, and stays so unless you set augmentation.share.")
+            recipe = replace(recipe, augmentation=recipe.augmentation.but(share=0))
         if BT_SYSTEMS.keys() & recipe.run.systems:  # before gigabytes are fetched and read
             check_monolingual(recipe.data)
         kept = kept_systems(self.run_dir, f"{recipe.data.source}-{recipe.data.target}") if keep else {}

@@ -77,13 +77,14 @@ def _search(teacher: Path, data: PreparedData, device: torch.device, beam: int, 
         foreign.model.with_scores = False
         return _Search("Transformers", partial(_through_text, foreign, data, beam), max(1, _CHUNK // 10))
     if engine == "auto" and int8 and has_ctranslate2():
-        device = torch.device("cpu")  # so that a stage of one name holds the same sentences on any machine
+        device = torch.device("cpu")  # a GPU's 8-bit products would give other sentences under the same stage's name
     if engine == "torch" or (engine == "auto" and not (device.type == "cpu" and has_ctranslate2())):
         ours = Translator.load(teacher, device)
         return _Search("PyTorch", lambda rows: [ids for ids, _ in ours.generate(rows, Decoding(beam=beam))], _CHUNK)
     ours = Translator.load(teacher, "cpu")
     with TemporaryDirectory() as folder:
-        export_teacher(cast(Teacher, ours.model), ours.tokenizer.pieces(range(len(ours.tokenizer))), Path(folder))
+        pieces = ours.tokenizer.pieces(range(len(ours.tokenizer)))
+        export_teacher(cast(Teacher, ours.model), pieces, Path(folder), int8)
         theirs = Engine(Path(folder), device, ours.model.max_tokens, "int8" if int8 else "float32", in_bulk=True)
     return _Search("CTranslate2", partial(theirs.generate, beam=beam), _CHUNK)
 

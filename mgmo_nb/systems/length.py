@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.messages import MgmoWarning
+from ..inference.running_text import RAW
 from ..inference.translator import Translator
 from ..models.decoding import Decoding
 from ..pipeline.stage import Job
@@ -46,7 +47,7 @@ def tune_length(job: Job, model: Path, data: Path, decoding: Decoding) -> dict[s
 
     def validation_score(ratio: float) -> float:
         with warnings.catch_warnings(action="ignore", category=MgmoWarning):  # the run warns of long lines, once
-            lines = list(translator.stream(sources, decoding.but(length_ratio=ratio)))
+            lines = list(translator.stream(sources, decoding.but(length_ratio=ratio), handling=RAW))
         return score_on_valid(lines, prepared, prepared.target)
 
     ratio = best_ratio(validation_score)

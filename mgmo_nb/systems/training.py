@@ -4,11 +4,14 @@
 
 # %% auto #0
 __all__ = ['MakeObjective', 'FIRST_OBJECTIVES', 'prepare', 'prepare_again', 'augment', 'CrossEntropySettings', 'PretrainSettings',
-           'StudentSettings', 'ReverseSettings', 'Conditions', 'Epoch', 'fit', 'score_on_valid', 'validation_bleu',
-           'fit_to_pairs', 'pretrain', 'FinetuneSettings', 'finetune']
+           'StudentSettings', 'ShapeSettings', 'AtStudentSettings', 'ReverseSettings', 'Conditions', 'Epoch', 'fit',
+           'score_on_valid', 'validation_bleu', 'with_what_it_reads', 'fit_to_pairs', 'pretrain', 'FinetuneSettings',
+           'finetune']
 
 # %% ../../nbs/systems/training.ipynb #a083781f
+import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from inspect import signature
@@ -38,9 +41,10 @@ from ..text.augmentation import augmented
 from ..text.batching import group_by_length
 from ..text.cleaning import CleaningSettings
 from ..text.corpus import Corpus
+from ..text.placeholders import PLACEHOLDERS_OF
 from ..text.prepared import PreparedData, prepare_data
 from ..text.store import TokenStore
-from ..text.tokenizer import PLACEHOLDER_IDS, Tokenizer, TokenizerSettings
+from ..text.tokenizer import PLACEHOLDERS, Tokenizer, TokenizerSettings
 from ..training.hardware import Precision, uses_bf16
 from ..training.trainer import TrainingSettings, train
 
@@ -85,9 +89,27 @@ class PretrainSettings(CrossEntropySettings):
 
 
 class StudentSettings(PretrainSettings):
-    "A non-autoregressive model's first training."
+    "A student's first training."
 
-    from_teacher: bool = Field(default=False, description="Start from the teacher's weights.")
+    from_teacher: bool = Field(default=False, description="Start from those of the teacher's weights that fit.")
+
+
+class ShapeSettings(Settings):
+    "How a student differs from the recipe's `[model]`, which is the teacher's shape."
+
+    encoder_layers: int = Field(default=0, ge=0, le=100, description="If not 0, in place of `[model]`'s.")
+    decoder_layers: int = Field(default=0, ge=0, le=100, description="If not 0, in place of `[model]`'s.")
+
+    def shape(self, size: ModelSettings) -> ModelSettings:
+        "The `size`, with what these settings change."
+        return size.but(**{key: value for key, value in self if value and key in ModelSettings.model_fields})
+
+
+class AtStudentSettings(ShapeSettings, StudentSettings):
+    "An autoregressive student with a deep encoder and a shallow decoder."
+
+    encoder_layers: int = Field(default=5, ge=1, le=100, description="Layers that read the source.")
+    decoder_layers: int = Field(default=1, ge=1, le=100, description="Layers that write the target.")
 
 
 class ReverseSettings(CrossEntropySettings):
@@ -173,7 +195,7 @@ def validation_bleu(translator: Translator, data: PreparedData, collapse: bool =
     "The score by which checkpoints are chosen."
     sources = data.held_out("valid", translator.about.source)
     with warnings.catch_warnings(action="ignore", category=MgmoWarning):  # the run warns of long lines, once
-        lines = translator.translate(sources, beam=1, collapse=collapse, hints=False)
+        lines = translator.translate(sources, beam=1, collapse=collapse, raw=True)
     return score_on_valid(lines, data, translator.about.target)
 
 
@@ -187,7 +209,22 @@ def _short_enough(name: str, store: TokenStore, max_tokens: int) -> TokenStore:
     return kept
 
 
-_TAUGHT = 20  # a model has learned the placeholders if its pairs hold each of them so often
+def with_what_it_reads(translator: Translator, store: TokenStore, side: int) -> About:
+    "The translator's metadata, with what its training pairs teach it to read. Its sources are that `side` of them."
+    sample = [store[n] for n in range(0, len(store), len(store) // 30_000 + 1)]
+    decode = translator.tokenizer.decode_with_placeholders
+    sources, targets = (" ".join(decode(pair[n].tolist()) for pair in sample) for n in (side, 1 - side))
+    counts = Counter(sources)
+    common = {character for character, count in counts.items() if count >= max(5, len(sources) / 100_000)}
+    taught = {kind for kind, own in PLACEHOLDERS_OF.items() if min(counts[x] for x in own) >= 100}
+    in_sources = Counter(re.findall(r"\w+", sources))
+    in_targets = Counter(re.findall(r"\w+", targets)).most_common(100)
+    about = translator.about
+    return about.but(
+        alphabet="".join(sorted(common.union(about.alphabet).difference(PLACEHOLDERS))),
+        placeholders=sorted(taught.union(about.placeholders)),
+        target_words=[word for word, count in in_targets if word.islower() and count > 100 * in_sources[word]],
+    )
 
 
 def fit_to_pairs(
@@ -204,8 +241,7 @@ def fit_to_pairs(
     store = TokenStore(pairs)
     if isinstance(training, FinetuneSettings):
         store = _short_enough(job.name, store, training.max_tokens)
-    if store.counts(len(translator.tokenizer))[:, list(PLACEHOLDER_IDS)].min() >= _TAUGHT:
-        translator.about = translator.about.but(placeholders=True)
+    translator.about = with_what_it_reads(translator, store, side=int(translator.about.direction != data.direction))
     parts = job.team.parts(training.accumulate)
     epoch = Epoch.of(store.lengths.max(1), training)
     training = training.in_updates(epoch.batches)

@@ -48,15 +48,6 @@ class TokenStore:
         store._whole = self  # which keeps the file open
         return store
 
-    def counts(self, vocab_size: int) -> np.ndarray:
-        "How often each token stands on each side, as `[sides, vocab_size]`."
-        sides = self.lengths.shape[1]
-        counts = np.zeros((sides, vocab_size), dtype=int)
-        for start in range(0, len(self), 10_000):
-            rows = [self[n] for n in range(start, min(start + 10_000, len(self)))]
-            counts += [np.bincount(np.concatenate(side), minlength=vocab_size) for side in zip(*rows, strict=True)]
-        return counts
-
     def __len__(self) -> int:
         return len(self.lengths)
 

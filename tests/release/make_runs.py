@@ -22,8 +22,11 @@ def from_masks(model, smoothing):
 OBJECTIVES = {"mine": partial(from_masks, smoothing=0.2)}
 
 
-def translations(run_dir):
-    return {x.name: mgmo_nb.Translator.load(x).translate(SENTENCES) for x in sorted(Path(run_dir, "models").iterdir())}
+def translations(run_dir, **options):
+    return {
+        x.name: mgmo_nb.Translator.load(x).translate(SENTENCES, **options)
+        for x in sorted(Path(run_dir, "models").iterdir())
+    }
 
 
 def interrupt_after(updates):
