@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from mgmo_nb.runs.runner import run as run
 
 # %% ../nbs/core/package.ipynb #6f54bae1
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _all_ = [
     "Batch",
     "MgmoError",

@@ -52,7 +52,7 @@ def test_the_works_on_finished_models(folder, own):
     engines, start, text = (benchmark(work, request, rounds=2) for work in ("engines", "start", "text"))
     assert engines.groupby("work").size().tolist() == [4, 3] and engines.bleu.gt(0).all()
     assert start.process_mb[0] < start.process_mb[1]
-    assert text.query("kind == 'an address inside'")[["as_it_is", "with_options"]].to_numpy().tolist() == [[0, 100]] * 2
+    assert text.query("kind == '… with an address inside'").default.tolist() == [100, 100]
 
 
 def test_the_share_of_the_gradient_grows_with_lambda(tmp_path):

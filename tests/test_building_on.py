@@ -58,7 +58,7 @@ def test_further_test_sets_are_scored_and_nothing_is_trained(folder, finished, o
         TINY, folder, changes={"data.train": own[0].partition("=")[2], "data.more_tests": {"law": law}}
     )
     assert trained(folder) == trained(finished.folder) and results.test_sets == ["test", "law"]
-    lines = Translator.load(folder / "models/mgmo").translate([source for source, _ in OTHERS[:9]])
+    lines = Translator.load(folder / "models/mgmo").translate([source for source, _ in OTHERS[:9]], raw=True)
     expected = sacrebleu.corpus_bleu(lines, [[target for _, target in OTHERS[:9]]]).score
     bleu = results.scores.query("split == 'law' and decoding == 'collapsed'").set_index("system").bleu
     assert bleu["mgmo"] == pytest.approx(expected, abs=1e-3)

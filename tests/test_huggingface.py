@@ -129,7 +129,7 @@ def test_it_translates_and_scores_as_the_library_does(teachers, kind, short_pair
     write_reference(tmp_path, name, settings, ABOUT)
     ours, sources = Translator.load(tmp_path), [source for source, _ in short_pairs[:4]]
     for beam in (1, 3):
-        assert ours.translate(sources, beam=beam) == [teacher.translate(source, beam) for source in sources]
+        assert ours.translate(sources, beam=beam, raw=True) == [teacher.translate(source, beam) for source in sources]
     assert len(ours.nbest(sources[:1], 3)[0]) > 1
     if kind != "m2m":  # whose loss counts the language's code too
         assert ours.score(*zip(*short_pairs[:1], strict=True))[0] == pytest.approx(
@@ -156,7 +156,8 @@ def test_it_distils_in_resumable_batches_and_stands_in_the_table(teachers, short
     for source, target in ([tokenizer.decode(side.tolist()) for side in store[n]] for n in (0, 32)):
         assert target == teacher.translate(source)
     assert list(results.decodings) == ["teacher", "cmlm"] and results.of("teacher", "beam").ref_log_prob.max() < 0
-    assert mgmo("translate", tmp_path / "models/teacher", "--beam", 1, stdin=source) == f"{target}\n"
+    assert mgmo("translate", tmp_path / "models/teacher", "--beam", 1, "--raw", stdin=source) == f"{target}\n"
+    assert "www.example.org" in mgmo("translate", tmp_path / "models/teacher", stdin="The man www.example.org left.")
     assert "nothing else of ours" in mgmo("export", tmp_path / "models/teacher", tmp_path / "out", ok=False)
 
 

@@ -86,7 +86,7 @@ def test_under_an_epoch_warns_and_long_lines_warn_once_by_file(own, pairs, tmp_p
 
 def test_translate_warns_once_with_the_file_and_a_count(model, tmp_path):
     (tmp_path / "in.en").write_text("\n".join(["The man.", "car " * 70, *[""] * 2000, "car " * 80]))
-    _, _, err = Command("translate", model, "-i", tmp_path / "in.en").wait()
+    _, _, err = Command("translate", model, "--raw", "-i", tmp_path / "in.en").wait()
     assert len(err.splitlines()) == 1 and "in.en: Line 2 has 70 tokens" in err and "2 in all" in err
 
 

@@ -49,5 +49,5 @@ def test_a_tuned_length_is_remembered_and_trains_nothing(folder, finished, own):
     assert json.loads((model / "config.json").read_text())["about"]["length_ratio"] != 1
     references = (folder / "valid.de").read_text().splitlines()
     for decoding, flags in [("tuned", []), ("collapsed", ["--length-ratio", 1])]:
-        lines = mgmo("translate", model, "-i", folder / "valid.en", *flags).splitlines()
+        lines = mgmo("translate", model, "-i", folder / "valid.en", "--raw", *flags).splitlines()
         assert corpus_bleu(lines, references) == pytest.approx(valid.loc[system, decoding], abs=1e-3)

@@ -25,7 +25,7 @@ FRENCH = ["Nous devons protéger l'environnement.", "", "Je vous remercie de vot
 
 def test_evaluate_is_translate_and_score(finished, model, tmp_path):
     source, ref = finished.folder / "test.en", finished.folder / "test.de"
-    rows = json.loads(mgmo("evaluate", model, finished.folder, "--source", source, "--ref", ref, "--json"))
+    rows = json.loads(mgmo("evaluate", model, finished.folder, "--source", source, "--ref", ref, "--json", "--raw"))
     systems = ["mgmo", *finished.decodings]
     assert [row["system"] for row in rows] == [str(finished.folder / "models" / name) for name in systems]
     files = [finished.folder / f"hypotheses/test/{x}.en-de.seed1.{finished.decodings[x]}.txt" for x in systems]
@@ -38,6 +38,17 @@ def test_evaluate_is_translate_and_score(finished, model, tmp_path):
     assert (rows[2]["chrf_gain"], rows[2]["chrf_p"]) == pytest.approx((cmlm.score - first.score, cmlm.p_value))
     run = finished.table("significance").query("system == 'mgmo' and baseline == 'cmlm' and decoding == 'collapsed'")
     assert run.chrf_p.item() == pytest.approx(cmlm.p_value, abs=1e-4)
+
+
+def test_evaluate_scores_exactly_what_translate_writes(tmp_path):
+    name = "europarl-fr-en-best"
+    write_lines(source := tmp_path / "in.fr", ["L’Union compte 11 pays. Le débat est clos."])
+    write_lines(ref := tmp_path / "ref.en", [mgmo("translate", name, "-i", source).strip()])
+    default, raw = (
+        json.loads(mgmo("evaluate", name, "--source", source, "--ref", ref, "--json", *flags))[0]["chrf"]
+        for flags in ([], ["--raw"])
+    )
+    assert default == 100 > raw
 
 
 def test_evaluate_reads_both_sides_from_one_table_and_refuses_what_does_not_fit(model, pairs, tmp_path):
@@ -63,7 +74,7 @@ def test_an_nbest_list_is_sorted_and_holds_the_translation(system):
     for source, own in zip(FRENCH[::2], lists[::2], strict=True):
         texts, scores = zip(*own, strict=True)
         assert 2 <= len(set(texts)) == len(texts) <= 5 and list(scores) == sorted(scores, reverse=True)
-        assert translator.translate([source])[0] in texts[: 5 if system == "best" else 1]
+        assert translator.translate([source], raw=True)[0] in texts[: 5 if system == "best" else 1]
         assert [text for text, _ in translator.nbest([source], 5)[0]] == list(texts)
 
 

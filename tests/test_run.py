@@ -44,7 +44,7 @@ def test_distillation_keeps_every_pair_in_order(finished):
     assert all(raw[n][0].tolist() == distilled[n][0].tolist() for n in range(560))
     teacher = Translator.load(finished.folder / "models/teacher")
     source, target = (teacher.tokenizer.decode(side.tolist()) for side in distilled[559])
-    assert teacher.translate([source], beam=2) == [target]
+    assert teacher.translate([source], beam=2, raw=True) == [target]
 
 
 def test_where_the_teacher_writes_nothing_the_human_target_stays(finished, tmp_path, monkeypatch):

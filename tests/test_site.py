@@ -99,7 +99,7 @@ def test_the_first_page_translates_as_python_does(page, site):
         box.press_sequentially(sentence[:3])
         box.fill(sentence)
         for name in ("cmlm", "mgmo"):
-            (expected,) = mgmo_nb.Translator.load(SITE / "site/models" / name).translate([sentence])
+            (expected,) = mgmo_nb.Translator.load(SITE / "site/models" / name).translate([sentence], raw=True)
             result = page.locator(f".result.{name}")
             expect(result.locator(".translation")).to_contain_text(expected.split()[-1])
             assert kept_text(result) == expected

@@ -140,7 +140,7 @@ def test_each_student_has_its_own_shape_and_its_own_loss(students):
         path.parent.name: json.loads(path.read_text())["size"] for path in students.folder.glob("models/*/config*")
     }
     shapes = {name: (x["encoder_layers"], x["decoder_layers"], x["convolution"]) for name, x in sizes.items()}
-    assert shapes == {"at_student": (5, 1, 0), "ctc": (4, 1, 3), "best": (4, 1, 3), "cmlm": (3, 1, 0), "bon": (3, 1, 0)}
+    assert shapes == {"at_student": (5, 1, 0), "ctc": (4, 1, 3), "best": (4, 1, 3), "cmlm": (1, 1, 0), "bon": (1, 1, 0)}
     figures = students.table("curves").groupby("system").figure.agg(set)
     assert "f1" in figures["best"] and "matches" in figures["bon"]
     assert set(students.scores.query("system == 'at_student'").decoding) == {"greedy", "beam"}

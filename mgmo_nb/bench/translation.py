@@ -6,6 +6,7 @@
 __all__ = ['TextToText', 'text_to_text', 'of_text', 'bench_translate', 'bench_base']
 
 # %% ../../nbs/bench/translation.ipynb #1acf6061
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import cycle, islice
@@ -18,7 +19,7 @@ import torch
 from torch import Tensor
 
 from .timing import Bench, Work, race
-from ..core.messages import say
+from ..core.messages import MgmoWarning, say
 from ..inference.backend import Backend
 from ..inference.ctranslate import Engine, ctranslate2_fault, export_teacher, need_ctranslate2
 from ..inference.exporting import export_model
@@ -64,11 +65,16 @@ TextToText = Callable[[list[str]], list[str]]
 
 def text_to_text(folder: Path, device: torch.device, engine: str = "", **options: Any) -> TextToText:
     "A model folder's `translate` with these options; exported first, if `engine` is `float32` or `int8`."
-    if not engine:
-        return partial(Translator.load(folder, device).translate, hints=False, **options)
     with TemporaryDirectory() as exported:
-        export_model(folder, Path(exported), int8=engine == "int8")
-        return partial(Translator.load(exported, device).translate, hints=False, **options)
+        if engine:
+            export_model(folder, Path(exported), int8=engine == "int8")
+        translator = Translator.load(exported if engine else folder, device)
+
+    def translate(lines: list[str]) -> list[str]:
+        with warnings.catch_warnings(action="ignore", category=MgmoWarning):
+            return translator.translate(lines, **options)
+
+    return translate
 
 
 def of_text(make: Callable[[], TextToText], sources: Sequence[str], batch: int, calls: int) -> Work:

@@ -98,6 +98,7 @@ def run_command(
         print(results.summary(name).to_string(index=False))
         if len(steps := results.on(name).steps()):
             print(f"\n{steps.to_string(index=False)}")
+    print("Scores are of raw output, as `mgmo translate --raw` writes it.")
     print(f"BLEU: {results.scores.signature.iloc[0]}\nReport: {results.folder / 'report.html'}")
     if record:
         write_record(results, record, mode)

@@ -55,6 +55,7 @@ even right output scores far below 100 BLEU. {% endif %}{{ notes | join(" ") }}<
 <i>collapsed</i> the same without adjacent repeats.{% endif %}
 {% if results.tuned %}<i>Tuned</i> is collapsed, at the length ratio that validated best.{% endif %}
 {% if "accepted" in scores %}<i>Accepted</i> outputs are right translations by the corpus's grammar.{% endif %}<br>
+Scores are of raw output, as <code>mgmo translate --raw</code> writes it.<br>
 BLEU: {{ scores.signature.iloc[0] }}<br>chrF: {{ scores.chrf_signature.iloc[0] }}
 {% if "ter" in scores %}<br>TER: {{ scores.ter_signature.iloc[0] }}{% endif %}
 </small></p>

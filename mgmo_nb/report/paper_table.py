@@ -106,7 +106,7 @@ class PaperTable:
             f"{results.name}. Means over seeds, ± a 95 % interval over test sentences. ΔBLEU is the gain over"
             f" {baseline}, with a 95 % interval over sentences and seeds. † above and ‡ below {baseline}, with p < 0.01"
             f" under the paired bootstrap for every seed. Decoding: {decodings}."
-            f" BLEU: {results.scores.signature.iloc[0]}."
+            f" Output is raw, without text handling. BLEU: {results.scores.signature.iloc[0]}."
         )
         return cls(pd.DataFrame(rows).fillna(""), caption)
 
