@@ -22,7 +22,7 @@ NUMBERS = ["11", "2025", "350", "83,20 €", "$15", "55 %", "03/11/2027", "10 00
 ADDRESSES = ["https://example.org/a_b?x=12", "www.example.org/(a)", "a.b+c@example.org", "example.fr", "/etc/hosts"]
 FIELDS = ["{name}", "{{ count }}", "${HOME}", "%d", "%(user)s", "%1$s", "&amp;", "`make test`", "@marie", "max_size"]
 UNREADABLE = ["Łódź", "Erdoğan", "Αθήνα", "北京", "R&D", "→"]
-MARKS = ["<br/>", '<a href="a. B">', "</a>", "**", "🙂", "👩🏽‍🔬", "🇫🇷", "❤️", "{\\an8}"]
+MARKS = ["<br/>", '<a href="a. B">', "</a>", "**", "🙂", "👩🏽‍🔬", "🇫🇷", "❤️", "4️⃣", "{\\an8}"]
 SPANS = [*NUMBERS, *ADDRESSES, *FIELDS, *UNREADABLE, *MARKS]
 TAUGHT = ("number", "word", "mark")
 
@@ -224,7 +224,9 @@ def test_a_short_candidate_does_not_win_by_its_confidence(french):
     }
     lead = {weight: own["The debate is closed."] - own["The debate."] for weight, own in candidates.items()}
     assert lead[0] < 0.2 and lead[3] > 1
-    (weighted,), (likeliest,) = (french.generate(source, x) for x in (Decoding(length_weight=100), Decoding(length_candidates=1)))
+    (weighted,), (likeliest,) = (
+        french.generate(source, x) for x in (Decoding(length_weight=100), Decoding(length_candidates=1))
+    )
     assert weighted.ids == likeliest.ids
 
 

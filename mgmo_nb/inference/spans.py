@@ -33,6 +33,7 @@ _MARKS = {
     "a Markdown link": r"!?\[(?=[^\[\]]{1,200}\]\()|\]\([^\s()]{1,500}\)",
     "emphasis": r"\*++|~~|(?<![^\W_])_++|_++(?![^\W_])",
     "an emoji": rf"{_PICTURE}(?:\u200d?{_PICTURE}|[\p{{Emoji_Modifier}}\ufe0f\U000e0020-\U000e007f])*+",
+    "a keycap": r"[0-9#]\ufe0f?\u20e3",
     "a smiley": r"(?<!\S)[:;]-?[()DP](?!\w)",
 }
 VERBATIM = regex.compile(

@@ -194,8 +194,8 @@ class Translator:
         translations = []
         for number, pieces in enumerate(cut, done + 1):
             written = []
-            for piece, (ids, _) in zip(pieces, found, strict=False):
-                text = self.tokenizer.decode_with_placeholders(self._collapsed(ids, collapse))
+            for piece, hypothesis in zip(pieces, found, strict=False):
+                text = self.tokenizer.decode_with_placeholders(self._collapsed(hypothesis.ids, collapse))
                 written.append(finish(piece, text, remove_loops=collapse and not handling.raw) if piece.source else "")
             if any(piece.source and not text for piece, text in zip(pieces, written, strict=True)):
                 faults.add(_NO_TRANSLATION, number)
@@ -316,7 +316,8 @@ class Translator:
 
     def _scored(self, score: Callable[..., list[float]], raw: bool, *sides: Iterable[Any]) -> np.ndarray:
         encoded = []
-        for side, encode in zip(sides, (partial(self._source_ids, raw=raw), self.tokenizer.encode_target), strict=True):
+        encoders: list[Callable[..., list[int]]] = [partial(self._source_ids, raw=raw), self.tokenizer.encode_target]
+        for side, encode in zip(sides, encoders, strict=True):
             _check_is_list(side)
             encoded.append([x if _are_ids(x) else encode(*_as_lines([x], n)) for n, x in enumerate(side)])
         sources, targets = encoded

@@ -132,7 +132,7 @@ class Tokenizer:
 
     def _encode_word(self, word: str) -> list[int]:
         "No token spans a space, so a word's ids can be remembered. The first to come are mostly the commonest."
-        ids = []
+        ids: list[int] = []
         for part in _AT_THOSE.split(f" {word}"):
             ids += _SPELT_BY_US.get(part) or self._processor.encode(part)
         if len(word) <= 30 and len(self._known) < 200_000:

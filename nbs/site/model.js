@@ -15,7 +15,8 @@ export class Model {
       fetched(`models/${name}/model.onnx`).then((response) => response.arrayBuffer()),
     ]);
     runtime.env.wasm.numThreads = 1; // more would need headers that a static host does not send
-    const session = await runtime.InferenceSession.create(weights);
+    // At a lower level, the runtime warns of the graph's optional input.
+    const session = await runtime.InferenceSession.create(weights, { logSeverityLevel: 3 });
     return Object.assign(new Model(), { runtime, session, ratio: about.about.length_ratio, limit: about.max_tokens });
   }
 
