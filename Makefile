@@ -38,7 +38,7 @@ pages: .venv/.nbdev $(if $(QUARTO_ENV),.quarto-env/.ready)
 
 # Some tests open the site, so under `make --jobs 3 docs test` pytest waits for it.
 test: lint test-notebooks $(filter docs,$(MAKECMDGOALS))
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-notebooks: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2

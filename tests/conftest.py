@@ -24,6 +24,12 @@ os.environ["MGMO_DEVICE"] = "cpu"
 torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    """Each worker takes the next file when it is free, so the slowest files go first."""
+    slowest = ["test_lab", "test_release", "test_site", "test_package", "test_processes", "test_bench"]
+    items.sort(key=lambda item: slowest.index(item.path.stem) if item.path.stem in slowest else len(slowest))
+
+
 def pytest_collection_finish():
     gc.freeze()  # the libraries are imported by now, and the collector need not look through them again
 

@@ -8,6 +8,7 @@ import pytest
 import sacrebleu
 import torch
 from conftest import TINY, mgmo, trained, weights, write_corpus
+from forked import Command
 
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
@@ -191,3 +192,27 @@ def test_a_resolved_recipe_reads_back(name, tmp_path):
 def test_mgmo_gains_on_the_toy_recipe(tmp_path):
     bleu = mgmo_nb.run("toy", tmp_path).scores.query("split == 'test' & decoding == 'plain'").set_index("system").bleu
     assert bleu["mgmo"] >= bleu["cmlm"] + 3 and bleu["mgmo"] > bleu["xe_control"]
+
+
+def test_runs_on_different_text_are_neither_added_nor_pooled(tmp_path, pairs):
+    def run(name, *more):
+        changes = ["--set", f"data.train={tmp_path}/text", "--set", f"data.test={tmp_path}/test"]
+        changes += ["--set", "run.systems=teacher", "--scale", 0.01]
+        return ["run", TINY, "--run-dir", tmp_path / name, *changes, "--record", tmp_path / "record", *more]
+
+    write_corpus(tmp_path / "test", pairs[:5])
+    write_corpus(tmp_path / "text", pairs[5:200])
+    mgmo(*run("a"))
+    recorded = (tmp_path / "record/scores.csv").read_bytes()
+    write_corpus(tmp_path / "text", pairs[200:400])
+    status, _, err = Command(*run("b", "--add")).wait()
+    assert status == 1 and "different text" in err and (tmp_path / "record/scores.csv").read_bytes() == recorded
+    assert "different text" in mgmo("report", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "both", ok=False)
+
+
+def test_finishing_a_run_deletes_only_what_it_wrote(folder, own):
+    (early := folder / "models/early").mkdir()
+    for name in ("unfinished_run.txt", "config.json", "notes.txt"):
+        (early / name).write_text("mine")
+    mgmo_nb.run(TINY, folder, changes=own)
+    assert [path.name for path in early.iterdir()] == ["notes.txt"]

@@ -126,6 +126,7 @@ def test_a_model_that_copies_gives_a_span_back_in_its_place(french, span, taught
         "<p>Un <i>chat</i></p><p>Le **chien** dort.</p>",
         "- Voir [le rapport](http://example.org/b) et l'<b>annexe</b> (n° 2).",
         "Le 21e siècle commence à 12h30, et les amendements 1, 2, 3, 5, 7, 8 et 9 tombent.",
+        "Le fichier rapport{n}bis pèse %dMo, ou 5km (environ {x}%).",
         "1. LA COMMISSION A LU https://example.org/aB EN 2001.",
     ],
 )
@@ -173,6 +174,13 @@ def test_any_text_gives_one_whole_line_for_each_line(french, lines, taught):
 def test_a_line_without_words_is_copied(french, line):
     translator = scripted(french, lambda ids: ids * 3)
     assert translator.translate([line]) == [line] and not translator.model.read
+
+
+@pytest.mark.parametrize("unit", ["- 🙂 ", "<b>", "a", "1 ", "{", "é/", "a.", "*a", "Oui. "])
+def test_a_long_line_of_one_thing_comes_through(french, unit):
+    line = unit * 3000 + "fin"
+    (written,) = scripted(french, placeholders=TAUGHT).translate([line], collapse=False)
+    assert written.replace(" ", "") == line.replace(" ", "")
 
 
 def test_digits_do_not_depend_on_the_model(french):

@@ -30,6 +30,7 @@ def test_a_moved_run_with_a_moved_corpus_trains_nothing_again(folder, finished, 
     [
         ("tokenizer.model", lambda content: content + b" ", "not the one"),
         ("model.safetensors", lambda content: content[:999], "damaged"),
+        ("model.safetensors", lambda content: content[:-999] + bytes(999), "not as it was written"),
         ("config.json", lambda content: content[:50], "damaged"),
         ("config.json", lambda content: b"[]", "not ours"),
         ("config.json", changed(format=99, size="new"), "format 99.*Upgrade"),

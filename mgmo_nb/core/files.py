@@ -13,6 +13,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from secrets import token_hex
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, cast
 
 from xopen import xopen
@@ -28,9 +29,10 @@ def replacing(path: Path) -> Iterator[Path]:
     "Yield a temporary path that takes the place of `path` if the block ends well."
     if os.path.isdir(path):
         raise MgmoError(f"Could not write {path}: it is a folder. Name a file.")
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name[:40]}.{token_hex(8)}.partial")  # no other writer has this name
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch(exist_ok=False)
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())

@@ -28,7 +28,7 @@ from ..text.cleaning import CleaningSettings
 from ..text.tokenizer import Tokenizer
 
 # %% ../../nbs/inference/model_folder.ipynb #054370e9
-_FORMAT = 3  # 2 added weights in 8 bits; 3 the convolution, and what the model has read
+_FORMAT = 3  # 2 added weights in 8 bits; 3 the convolution, what the model has read, and the weights' hash
 _SCALE = ".row_scale"
 KINDS: dict[str, type[Transformer]] = {kind.kind: kind for kind in (Teacher, CMLM, CTC)}
 
@@ -61,13 +61,14 @@ def save_model(folder: Path, model: Transformer, tokenizer: Tokenizer, about: Ab
     "Write a model folder. The config comes last, so a folder that has one is whole."
     tokenizer.save(folder)
     weights = _in_bytes(model.state_dict()) if int8 else model.state_dict()
-    write_bytes(folder / "model.safetensors", safetensors.torch.save(weights))
+    write_bytes(folder / "model.safetensors", content := safetensors.torch.save(weights))
     config = {
         "format": _FORMAT,
         "kind": model.kind,
         "size": dict(model.size),
         "max_tokens": model.max_tokens,
         "tokenizer_sha256": tokenizer.fingerprint,
+        "weights_sha256": hashlib.sha256(content).hexdigest(),
         "about": dict(about),
     }
     write_json(folder / "config.json", config)
@@ -98,7 +99,10 @@ def load_model(folder: Path) -> tuple[Transformer, Tokenizer, About]:
     try:
         tokenizer = Tokenizer.load(folder)
         size = ModelSettings(**config["size"])
-        weights = _from_bytes(safetensors.torch.load_file(folder / "model.safetensors"))
+        content = (folder / "model.safetensors").read_bytes()
+        if config.get("weights_sha256") not in (None, hashlib.sha256(content).hexdigest()):
+            raise ValueError("model.safetensors is not as it was written")
+        weights = _from_bytes(safetensors.torch.load(content))
         if size.weights > sum(tensor.numel() for tensor in weights.values()):  # before that much memory is taken
             raise ValueError("its config names a larger model than its weights fill")
         max_tokens = CleaningSettings(max_tokens=config["max_tokens"]).max_tokens

@@ -100,46 +100,51 @@ def _slots_for(translation: str, hidden: Sequence[Hidden]) -> tuple[list[tuple[_
         if n not in slots and not may_be_a_word:
             slots[n] = _between_words(translation, span)
     marks = [n for n in sorted(slots) if hidden[n].kind == "mark"]
-    slots.update(
-        zip(marks, sorted(slots[n] for n in marks), strict=True)
-    )  # tags keep their order, and so their nesting
+    in_order = sorted(slots[n] for n in marks)  # tags keep their order, and so their nesting
+    slots.update(zip(marks, in_order, strict=True))
     return sorted(((slots[n], hidden[n]) for n in sorted(slots)), key=lambda found: found[0]), list(free)
 
 # %% ../../nbs/inference/protection.ipynb #c0b92f83
-def _joined(left: str, span: Hidden, right: str) -> tuple[str, str]:
-    "The text up to the span's end, and the text after it."
-    if span.kind != "mark":
-        keeps_suffix = span.kind != "word" and right[:1].isalpha()
-        needs_space = left[-1:].strip(" ([{\"'“«‘/-") and not (span.kind == "digits" and left[-1] in ".,:h")
-        is_apart = right[:1].isalnum() and not keeps_suffix
-        return left + " " * bool(needs_space) + span.text, " " * is_apart + right
-    gap = " " * (left.endswith(" ") or right.startswith(" "))
+def _with_mark(left: str, mark: Hidden, right: str) -> tuple[str, str]:
+    "The text up to the mark's end, and the text after it. The mark clings to the side that it did in the source."
+    gap = " " if left.endswith(" ") or right.startswith(" ") else ""
     left, right = left.rstrip(" "), right.lstrip(" ")
-    if span.opens:
-        return left + gap + span.text, right
-    is_free = span.before == " "
-    return left + " " * is_free + span.text, (gap or " " * (is_free and right[:1].isalnum())) + right
+    if mark.opens:
+        return left + gap + mark.text, right
+    if mark.before == " ":  # it stood alone
+        return f"{left} {mark.text}", (" " if right[:1].isalnum() else gap) + right
+    return left + mark.text, gap + right
+
+
+def _with_word(left: str, span: Hidden, right: str, stands_apart: bool) -> tuple[str, str]:
+    "The same for any other span. It touches a word only if it did in the source; a number may take a suffix."
+    if stands_apart or (left[-1:].isalnum() and not span.before.isalnum()):
+        left = left.rstrip(" ") + " "
+    if right[:1].isalnum() and (stands_apart or not (span.after.isalnum() or span.kind != "word")):
+        right = " " + right
+    return left + span.text, right
 
 
 def restore(translation: str, hidden: Sequence[Hidden]) -> str:
     "The translation, with each hidden span in it once."
     placed, free = _slots_for(translation, hidden)
-    stand_ins = {span.stand_in for span in hidden}
-    edges = {edge + step for slot, span in placed if span.kind != "mark" for edge in slot for step in (-1, 0, 1)}
+    stand_ins = {*PLACEHOLDERS, *(span.stand_in for span in hidden)}
+    words = [slot for slot, span in placed if span.kind != "mark"]
     text = list(translation)
     for start, end in free:
-        written = translation[start:end]
-        is_stray = any(
-            edge in edges and not translation[edge - 1 : edge + 1].strip(" 0123456789" + PLACEHOLDERS)
-            for edge in (start, end)
-        )
-        if written in stand_ins or written in PLACEHOLDERS or is_stray:
+        gaps = (translation[min(end, other_end) : max(start, other_start)] for other_start, other_end in words)
+        if translation[start:end] in stand_ins or any(gap in ("", " ") for gap in gaps):
             text[start:end] = [""] * (end - start)
+
     starts = [start for (start, _), _ in placed] + [len(text)]
     done = "".join(text[: starts[0]])
+    touches_a_word = False  # is nothing between the span before and this one?
     for ((start, end), span), following in zip(placed, starts[1:], strict=True):
         right = "".join(text[end:following])
-        if start == end and span.kind != "mark" and right[:1].isalnum():
-            right = f" {right}"
-        done = "".join(_joined(done, span, right))
+        if span.kind == "mark":
+            left, right = _with_mark(done, span, right)
+        else:
+            left, right = _with_word(done, span, right, stands_apart=start == end or touches_a_word)
+        done = left + right
+        touches_a_word = span.kind != "mark" and not right
     return done

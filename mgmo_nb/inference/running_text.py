@@ -7,7 +7,7 @@ __all__ = ['RAW', 'TextHandling', 'Piece', 'TextPath', 'without_loops', 'finish'
 
 # %% ../../nbs/inference/running_text.ipynb #ab702e7b
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
@@ -80,29 +80,30 @@ class TextPath:
             return [Piece(line)]
         line = normalize(line) if handling.raw else self.respell(line)
         sentences = split_sentences(line, self.about.source, self._is_common) if handling.split_sentences else [line]
-        return [piece for sentence in sentences for piece in self._pieces_of(sentence, handling)]
+        return self._pieces_of_each(sentences, handling)
 
-    def _pieces_of(self, text: str, handling: TextHandling) -> Iterator[Piece]:
+    def _pieces_of_each(self, texts: Sequence[str], handling: TextHandling) -> list[Piece]:
+        return [piece for text in texts for piece in self._pieces_of(text, handling)]
+
+    def _pieces_of(self, text: str, handling: TextHandling) -> list[Piece]:
         sentence = text.rstrip(" ")
         spans = self._find_spans(sentence) if handling.protect else []
+        if len(spans) > _MOST_SPANS:
+            return self._pieces_of_each(halves(text), handling)
         if handling.protect and (cut := _after_edge(sentence, spans)):
-            yield from (piece for part in (text[:cut], text[cut:]) for piece in self._pieces_of(part, handling))
-            return
+            return self._pieces_of_each([text[:cut], text[cut:]], handling)
         source, hidden = hide(sentence, spans, self.about.placeholders) if spans else (sentence, [])
         if not _LETTER.search(source) or _BULLET.fullmatch(text):
-            yield Piece(text)
-            return
+            return [Piece(text)]
         in_capitals = handling.protect and source.isupper() and (usual := self._in_usual_case(source)) != source
         source = usual if in_capitals else source
         # A model that was not taught short segments needs a full stop to know that one has ended.
-        adds_stop = (
-            not (handling.raw or self.about.placeholders) and source[-1].isalnum() and source.count(" ") < _SHORT
-        )
-        ids = self.tokenizer.encode(source + "." * adds_stop)
-        if len(sentence) > 1 and (len(ids) > self.max_tokens or len(spans) > _MOST_SPANS):
-            yield from (piece for part in halves(text) for piece in self._pieces_of(part, handling))
-        else:
-            yield Piece(text, source, ids, hidden, in_capitals, adds_stop)
+        is_unfinished = source[-1].isalnum() and source.count(" ") < _SHORT
+        adds_stop = is_unfinished and not (handling.raw or self.about.placeholders)
+        ids = self.tokenizer.encode(f"{source}." if adds_stop else source)
+        if len(ids) > self.max_tokens and len(sentence) > 1:
+            return self._pieces_of_each(halves(text), handling)
+        return [Piece(text, source, ids, hidden, in_capitals, adds_stop)]
 
     def _is_common(self, word: str) -> bool:
         return len(self.tokenizer.encode(word.lower())) == 1
@@ -122,9 +123,11 @@ class TextPath:
 
         A third language has few words that are whole tokens, and falls into far shorter tokens. Names are left out.
         """
-        texts = [piece.source or piece.text for piece in pieces if not piece.text.isascii() or piece.source]
-        texts += [span.text for piece in pieces for span in piece.hidden if not span.text.isascii()]
-        words = [word for word in _PLAIN_WORD.findall(" ".join(texts)) if not word[0].isupper()]
+        copied = [piece.text for piece in pieces if not piece.source]
+        copied += [span.text for piece in pieces for span in piece.hidden]
+        unreadable = [text for text in copied if not text.isascii()]  # and so no address or code
+        text = " ".join([*(piece.source for piece in pieces), *unreadable])
+        words = [word for word in _PLAIN_WORD.findall(text) if not word[0].isupper()]
         if sum(map(self._target_words.__contains__, words)) >= max(2, len(words) / 4):
             return True
         letters = sum(map(len, words))
@@ -175,9 +178,8 @@ def finish(piece: Piece, translation: str, remove_loops: bool) -> str:
     translation = translation.replace("\ufffd", "")
     if remove_loops:
         translation = without_loops(translation, piece.source)
-        if piece.source.count(" ") < 2 and len(translation.split()) > max(
-            len(piece.ids), 2 * len(piece.source.split()) + 1
-        ):  # it is invented
+        words = len(piece.source.split())
+        if words <= 2 and len(translation.split()) > max(2 * words + 1, len(piece.ids)):  # a sentence was invented
             return ""
     if not translation.strip(" ." + PLACEHOLDERS):
         return ""

@@ -156,6 +156,8 @@ def _make(
 ) -> None:
     tune_memory()
     if team.leads:
+        for unfinished in list(job.folder.rglob(".*.partial")):  # which a process left when it was killed
+            unfinished.unlink()
         write_json(job.folder / _IN_FORCE, in_force)
     started = time.perf_counter()
     watchers = job.watchers if team.leads else Watchers()

@@ -21,6 +21,12 @@ from ..text.prepared import PreparedData
 
 # %% ../../nbs/runs/meanwhile.ipynb #d430c24e
 _EARLY = "unfinished_run.txt"
+_OF_A_MODEL = ("config.json", "model.safetensors", "tokenizer.model", "huggingface.json")
+
+
+def _remove_if_empty(folder: Path) -> None:
+    if folder.is_dir() and not any(folder.iterdir()):
+        folder.rmdir()
 
 
 def model_folder_name(plan: Plan, model: TrainedModel) -> str:
@@ -69,10 +75,11 @@ class Meanwhile:
         say(f"{model.name} can be used now, from {place}.")
 
     def end(self) -> None:
-        "Make way for the results."
+        "Make way for the results. Any file that we did not write stays, and is then shelved with earlier results."
         for mark in list(self.folder.glob(f"models/*/{_EARLY}")):
-            shutil.rmtree(mark.parent)
-        if (models := self.folder / "models").is_dir() and not any(models.iterdir()):
-            models.rmdir()
+            for name in (*_OF_A_MODEL, _EARLY):
+                (mark.parent / name).unlink(missing_ok=True)
+            _remove_if_empty(mark.parent)
+        _remove_if_empty(self.folder / "models")
         for name in [PLAN_FILE, "progress.html" if (self.folder / "run.json").exists() else "report.html"]:
             (self.folder / name).unlink(missing_ok=True)

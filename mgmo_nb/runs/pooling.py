@@ -16,7 +16,7 @@ import pandas as pd
 
 from ..core.files import write_bytes, write_json, write_table
 from ..core.messages import MgmoError, say
-from ..report.results import Results, read_run
+from ..report.results import Results, check_same_text, read_run
 from .recipe import load_recipe
 
 # %% ../../nbs/runs/pooling.ipynb #0d5aee38
@@ -48,6 +48,7 @@ def _check_alike(first: Results, other: Results) -> None:
                 )
     if _references(first) != _references(other):
         raise MgmoError(f"{first.folder} and {other.folder} have different test sets. Run both with the same ones.")
+    check_same_text(first, other)
 
 
 def _seeds(runs: Sequence[Results]) -> pd.DataFrame:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from ..core.files import read_table, write_bytes, write_json, write_lines, write_table
 from ..core.messages import MgmoError
-from ..report.results import Results
+from ..report.results import Results, check_same_text
 from .recipe import Recipe, load_recipe
 
 # %% ../../nbs/runs/record.ipynb #6a21a654
@@ -91,8 +91,10 @@ def write_record(results: Results, folder: Path, mode: Mode) -> None:
     "Copy a run's recipe and tables to `folder`."
     check_record(folder, load_recipe(results.folder / "recipe.ini"), mode)
     names = [name for name in results.about["files"] if name.endswith(".csv") or name == "recipe.ini"]
-    copy_sweep(results.folder, folder)
     earlier = Results(folder).about["files"] if (folder / "run.json").exists() else []
+    if earlier and mode == "add":
+        check_same_text(Results(folder), results)
+    copy_sweep(results.folder, folder)
     if earlier and mode == "add":
         return _add(results, Results(folder), names)
     for name in names:

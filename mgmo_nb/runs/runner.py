@@ -128,6 +128,7 @@ def _run(request: Request, team: ProcessGroup) -> Path:
             "source": plan.corpus.source,
             "target": plan.corpus.target,
             "direction": plan.direction,
+            "text_sha256": plan.corpus.fingerprint,
             "synthetic": plan.corpus.synthetic,
             "notes": [*_data_notes(plan, cache), *_test_notes(plan)],
             "reused_stages": reused,
