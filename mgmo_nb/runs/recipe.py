@@ -90,7 +90,6 @@ class Recipe:
     data: DataSettings
     cleaning: CleaningSettings
     tokenizer: TokenizerSettings
-    augmentation: AugmentationSettings
     model: ModelSettings
     teacher: PretrainSettings
     reverse: ReverseSettings
@@ -101,15 +100,16 @@ class Recipe:
     xe_control: CrossEntropySettings
     glat: GlatSettings
     oaxe: OaxeSettings
-    bon: FinetuneSettings
     ctc: CtcSettings
-    bigrams: BigramSettings
-    at_student: AtStudentSettings
     self_trained: CrossEntropySettings
     language_model: CrossEntropySettings
     bt: BackTranslationSettings
     decoding: Decoding
     huggingface: HuggingFaceSettings = HuggingFaceSettings()
+    augmentation: AugmentationSettings = AugmentationSettings()
+    bon: FinetuneSettings = FinetuneSettings()
+    bigrams: BigramSettings = BigramSettings()
+    at_student: AtStudentSettings = AtStudentSettings()
 
     def to_ini(self) -> str:
         "The resolved recipe: every value, so that it needs no other file."
