@@ -222,7 +222,7 @@ def test_the_guide_goes_from_files_to_a_table_and_trains_nothing_twice(tmp_path,
     Path("thesis.ini").write_text(recipe)
     text = "".join(block for _, block in blocks).replace("\\\n", "").replace("3h45m", "0.001").replace("=4000", "=3")
     lines = text.splitlines()
-    lines.insert(2, lines[2])  # the first stop comes after the text is prepared, and the second within the teacher
+    lines[2:2] = [lines[2]] * 2  # it stops after the text is prepared, after it is augmented, and within the teacher
 
     updates, statuses = [], []
     for _, verb, *arguments in map(shlex.split, lines):
@@ -232,7 +232,7 @@ def test_the_guide_goes_from_files_to_a_table_and_trains_nothing_twice(tmp_path,
         statuses.append(status)
         updates.append(0 if "--dry-run" in arguments else command.updates)
 
-    assert statuses.count(75) == 2 and updates[3] == 1 and updates[6:9] == [3 + 3 * 2, 0, 0]
+    assert statuses.count(75) == 3 and updates[4] == 1 and updates[7:10] == [3 + 3 * 2, 0, 0]
     records = [json.loads(path.read_text()) for path in Path("runs").glob("*/stages/*/done.json")]
     assert sum(updates) == sum(record.get("updates", 0) for record in records)
     models = [path.read_bytes() for path in Path("runs").glob("*/stages/[!l]*/*/model.safetensors")]

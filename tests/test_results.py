@@ -127,8 +127,8 @@ def test_an_added_metric_is_a_column_everywhere(folder, finished, own, tmp_path)
     (plugin := tmp_path / "mine.py").write_text(PLUGIN)
     source, ref, lines = folder / "test.en", folder / "test.de", folder / "hypotheses/test/mo.en-de.seed1.collapsed.txt"
     expected = len(lines.read_text().replace("\n", "")) / len(source.read_text().replace("\n", ""))
-    for verb, subject in [("score", lines), ("evaluate", folder / "models/mo")]:
-        assert f"{expected:.4g}" in mgmo(verb, subject, "--source", source, "--ref", ref, "--plugin", plugin)
+    for verb, subject, *more in [("score", lines), ("evaluate", folder / "models/mo", "--raw")]:
+        assert f"{expected:.4g}" in mgmo(verb, subject, "--source", source, "--ref", ref, "--plugin", plugin, *more)
     assert "growth" in mgmo("run", TINY, "--run-dir", folder, "--set", *own, "--plugin", plugin)
     row = Results(folder).scores.query("system == 'mo' and split == 'test' and decoding == 'collapsed'")
     assert row.growth.item() == pytest.approx(expected, abs=1e-4) and trained(folder) == trained(finished.folder)

@@ -87,7 +87,7 @@ def test_what_could_not_be_read_back_or_would_spoil_the_model_is_refused(model, 
     for name in ("out.csv", "out.xlsx", "out.jsonl.gz", "out.docx"):
         assert "plain text" in mgmo("translate", copy, "-o", tmp_path / name, stdin="The man.", ok=False)
     (link := tmp_path / "link").symlink_to(copy / "model.safetensors")
-    for path in (copy / "config.json", link):
+    for path in (copy / "tokenizer.model", link):
         assert "model's folder" in mgmo("translate", copy, "-o", path, stdin="The man.", ok=False)
     assert "not a pipe" in mgmo("translate", copy, "--column", "en", stdin="en\tde\nThe man.\tDer Mann.", ok=False)
     assert Translator.load(copy) and sorted(path.name for path in tmp_path.iterdir()) == ["link", "model"]
