@@ -6,7 +6,6 @@
 __all__ = ['Hidden', 'hide', 'restore']
 
 # %% ../../nbs/inference/protection.ipynb #49f7d6f0
-import math
 import re
 from collections.abc import Container, Sequence
 from itertools import chain, cycle
@@ -23,7 +22,7 @@ class Hidden(NamedTuple):
     text: str
     kind: str
     stand_in: str
-    place: float  # where it stood, from 0 to 1
+    place: float  # the share of the words that stood before it
     before: str  # its neighbours in the source: a character each, or a space at an end
     after: str
 
@@ -54,16 +53,19 @@ def hide(sentence: str, spans: Sequence[Span], taught: Container[str]) -> tuple[
         else:
             short = _SHORT_NUMBER.fullmatch(text) if kind != "word" else None
             stand_in = short[1] if short else next(spare_digits)
-        span = Hidden(text, kind, stand_in, (start + end) / 2 / len(sentence), padded[start], padded[end + 1])
-        hidden.append(span)
         left = sentence[done:start]
+        words_before = len("".join([*parts, left]).split())
+        span = Hidden(text, kind, stand_in, words_before, padded[start], padded[end + 1])
+        hidden.append(span)
         if kind == "mark":  # it follows the word before, so that the next word keeps its usual tokens
-            is_apart = span.before == " " and span.after != " " or span.before.isalnum() and span.after.isalnum()
+            is_apart = span.after != " " and (span.before == " " or (span.before + span.after).isalnum())
             parts += [left.rstrip(" "), stand_in, " " * is_apart]
         else:
             parts += [left, stand_in]
         done = end
-    return "".join(parts) + sentence[done:], hidden
+    source = "".join(parts) + sentence[done:]
+    words = max(1, len(source.split()))
+    return source, [span._replace(place=span.place / words) for span in hidden]
 
 # %% ../../nbs/inference/protection.ipynb #415399bb
 _SLOT = re.compile(rf"[{PLACEHOLDERS}]|[0-9]+")
@@ -75,8 +77,8 @@ def _between_words(translation: str, span: Hidden) -> _Slot:
     "The gap at the span's relative position. Closing punctuation stays last."
     last = len(translation.rstrip(".!?…。！？ "))
     gaps = [0, *(gap.start() for gap in re.finditer(" ", translation[:last])), last]
-    rounding = round if span.kind != "mark" else math.floor if span.opens else math.ceil
-    at = gaps[rounding(span.place * (len(gaps) - 1))]
+    outwards = -0.15 if span.opens else 0.15  # so that a pair of marks does not fall into one gap
+    at = gaps[round(span.place * (len(gaps) - 1) + outwards)]
     return at, at
 
 
