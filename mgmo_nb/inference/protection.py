@@ -86,17 +86,20 @@ def _slots_for(translation: str, hidden: Sequence[Hidden]) -> tuple[list[tuple[_
     "Each span's slot, and the slots that are left."
     free = {found.span(): found[0] for found in _SLOT.finditer(translation)}
     slots: dict[int, _Slot] = {}
-    for exactly in (True, False):
-        for n, span in enumerate(hidden):
-            if n in slots or (span.kind == "mark" and not exactly):
-                continue
-            if exactly:
-                fitting = [slot for slot, text in free.items() if text == span.stand_in][:1]
-            else:
-                fitting = [slot for slot, text in free.items() if text not in PLACEHOLDERS_OF["mark"]]
-            if fitting:
-                slots[n] = min(fitting, key=lambda slot: abs(slot[0] / len(translation) - span.place))
-                del free[slots[n]]
+    for n, span in enumerate(hidden):
+        if own := [slot for slot, text in free.items() if text == span.stand_in]:
+            slots[n] = own[0]
+            del free[own[0]]
+    stand_ins = {span.stand_in for span in hidden}
+    for n, span in enumerate(hidden):
+        others = [
+            (text in stand_ins, abs(slot[0] / len(translation) - span.place), slot)  # another's repeat comes last
+            for slot, text in free.items()
+            if text not in PLACEHOLDERS_OF["mark"]
+        ]
+        if others and n not in slots and span.kind != "mark":
+            *_, slots[n] = min(others)
+            del free[slots[n]]
     for n, span in enumerate(hidden):
         may_be_a_word = span.kind == "digits" and len(span.text) == 1 and _ORDINAL.match(span.after)  # 1er, first
         if n not in slots and not may_be_a_word:
