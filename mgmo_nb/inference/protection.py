@@ -12,6 +12,7 @@ from itertools import chain, cycle
 from typing import NamedTuple
 
 from .spans import Span
+from ..text.lines import normalize
 from ..text.placeholders import PLACEHOLDERS_OF, placeholders_in_turn
 from ..text.tokenizer import PLACEHOLDERS
 
@@ -152,4 +153,4 @@ def restore(translation: str, hidden: Sequence[Hidden]) -> str:
             left, right = _with_word(done, span, right, stands_apart=start == end or touches_a_word)
         done = left + right
         touches_a_word = span.kind != "mark" and not right
-    return done
+    return normalize(done)
