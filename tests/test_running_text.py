@@ -262,6 +262,7 @@ def test_another_language_gets_one_warning_and_the_models_own_none(line):
         ("Ce rapport est <b>très important</b> pour nous.", r"This report is <b>very important</b> (for|to) us\."),
         ("Le rapport est sur www.example.org depuis hier.", r"The report .* on www\.example\.org .*yesterday\."),
         ("Paris", "Paris"),
+        ("Merci", "Thank you"),
     ],
 )
 def test_the_pretrained_models_put_things_in_their_places(system, source, expected):

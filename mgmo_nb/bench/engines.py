@@ -48,7 +48,7 @@ def _in_parts(make: Callable[[], TextToText], sources: Sequence[str]) -> Work:
 
 
 def bench_engines(bench: Bench) -> pd.DataFrame:
-    "One sentence at a time for every system, with its test BLEU; and the whole test set for the first and the teacher."
+    "One sentence at a time for every system, with its raw test BLEU; and the whole test set for the first and the teacher."
     need_ctranslate2()
     cpu = torch.device("cpu")
     sources, references = map(list, zip(*bench.plan.corpus.test, strict=True))
@@ -59,7 +59,7 @@ def bench_engines(bench: Bench) -> pd.DataFrame:
     for system, folder in folders.items():
         for way, options in _ways(Translator.load(folder, cpu)).items():
             make = partial(text_to_text, folder, cpu, "int8", **options)
-            bleu = corpus_bleu(make()(sources), references, bench.plan.corpus.target)
+            bleu = corpus_bleu(make(raw=True)(sources), references, bench.plan.corpus.target)
             rows.append({"form": f"{system}, {way}", "system": system, "way": way, "bleu": round(bleu, 2)})
             single[f"{system}, {way}"] = partial(of_text, make, sources, 1, _SENTENCES)
             if not whole or system == "teacher":

@@ -71,6 +71,7 @@ class TextPath:
         known = known_characters(set("".join(subwords)), about.alphabet)
         self.respell = Typography(known)
         self._find_spans = SpanFinder(known)
+        self._knows_stop = "." in subwords
         self._target_words = frozenset(about.target_words)
         self._usual_token = fmean(map(len, subwords))  # in characters
 
@@ -97,9 +98,9 @@ class TextPath:
             return [Piece(text)]
         in_capitals = handling.protect and source.isupper() and (usual := self._in_usual_case(source)) != source
         source = usual if in_capitals else source
-        # A model that was not taught short segments needs a full stop to know that one has ended.
+        # A few words are translated better with a full stop, which tells the model that nothing more is to come.
         is_unfinished = source[-1].isalnum() and source.count(" ") < _SHORT
-        adds_stop = is_unfinished and not (handling.raw or self.about.placeholders)
+        adds_stop = is_unfinished and self._knows_stop and not handling.raw
         ids = self.tokenizer.encode(f"{source}." if adds_stop else source)
         if len(ids) > self.max_tokens and len(sentence) > 1:
             return self._pieces_of_each(halves(text), handling)
@@ -184,7 +185,7 @@ def finish(piece: Piece, translation: str, remove_loops: bool) -> str:
     if not translation.strip(" ." + PLACEHOLDERS):
         return ""
     if piece.with_added_stop:
-        translation = translation.rstrip(".")
+        translation = translation.rstrip(".。")
     if piece.in_capitals:
         translation = translation.upper()
     if piece.hidden or not translation.isascii():
