@@ -48,7 +48,7 @@ def _in_parts(make: Callable[[], TextToText], sources: Sequence[str]) -> Work:
 
 
 def bench_engines(bench: Bench) -> pd.DataFrame:
-    "One sentence at a time for every system, with its raw test BLEU; and the whole test set for the first and the teacher."
+    "One sentence at a time for every system, with its raw test BLEU; the whole set for the first and the teacher."
     need_ctranslate2()
     cpu = torch.device("cpu")
     sources, references = map(list, zip(*bench.plan.corpus.test, strict=True))
