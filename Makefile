@@ -3,7 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run lab docs pages test test-notebooks test-slow gpu-check lint export baseline outputs
+.PHONY: run lab docs pages test test-notebooks test-slow gpu-check lint export outputs
 
 # The toy recipes' models are too small to gain from a second thread, so two of their stages run side by side.
 run: $(READY)
@@ -68,10 +68,6 @@ lint: $(READY)
 # After editing a notebook: write mgmo_nb/ again. `make test` fails if this was forgotten.
 export: $(READY)
 	$(BIN)/nbdev-export
-
-# For maintainers, after a change to a method's code that leaves its results as they were: finished stages stay valid.
-baseline: export
-	$(BIN)/python -c "import mgmo_nb.runs.runner, mgmo_nb.pipeline.baseline as b; b.write_baseline()"
 
 # Run the notebooks and store their outputs. `make outputs ARGS=nbs/02_mgmo.ipynb` does one.
 outputs: export

@@ -10,7 +10,6 @@ __all__ = ['Batch', 'MgmoError', 'Objective', 'Stopped', 'Transformer', 'Transla
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .core.moved import serve_old_names
 from .core.sources import imported_sources
 
 if TYPE_CHECKING:
@@ -66,7 +65,6 @@ _HOMES = {
     "mgmo_loss": "mgmo",
     "run": "runs.runner",
 }
-serve_old_names()
 imported_sources()
 
 

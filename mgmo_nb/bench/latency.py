@@ -45,7 +45,7 @@ def bench_latency(bench: Bench, beside: Sequence[Path] = ()) -> pd.DataFrame:
     others: dict[tuple[str, str], Path] = {}
     for results in map(Results, beside):
         test = results.folder / f"test.{plan.corpus.source}"
-        if results.about["direction"] != plan.direction or not test.is_file() or [*read_lines(test)] != sources:
+        if results.manifest.direction != plan.direction or not test.is_file() or [*read_lines(test)] != sources:
             raise MgmoError(f"{results.folder} is not a run folder with this recipe's direction and test set.")
         others |= {(results.folder.name, system): results.folder / "models" / system for system in results.decodings}
     stages = {model.system: model.stage for model in reversed(plan.models())}

@@ -22,19 +22,17 @@ import psutil
 import torch
 
 from ..inference.pretrained import pretrained_models
-from ..pipeline.cache import StageCache
+from ..metrics.intervals import interval, resampled_sums
 from ..pipeline.stage import Stage
 from ..runs.plan import Plan
 from ..runs.request import Request
-from ..runs.run_folder import claim
 from ..training.hardware import choose_device, peak_memory_gb, uses_bf16
 
 # %% ../../nbs/bench/timing.ipynb #9fd4a26f
 def summarise(times: pd.DataFrame) -> pd.DataFrame:
     "From milliseconds, with a column for each form and a row for each round, to a row for each form."
-    resamples = np.random.default_rng(0).integers(len(times), size=(2000, len(times)))
-    totals = times.to_numpy()[resamples].sum(1)
-    low, high = np.quantile(totals / totals[:, :1], [0.025, 0.975], axis=0)
+    totals = resampled_sums(times.to_numpy())
+    low, high = interval(totals / totals[:, :1])
     table = pd.DataFrame({"ms": times.median(), "ms_q1": times.quantile(0.25), "ms_q3": times.quantile(0.75)})
     table = table.assign(ratio=times.sum() / times.iloc[:, 0].sum(), ratio_low=low, ratio_high=high, rounds=len(times))
     return table.round(3).rename_axis("form").reset_index()
@@ -120,6 +118,4 @@ class Bench:
 
     def built(self, *stages: Stage) -> list[Path]:
         "The stages' folders. What the run folder lacks is trained now."
-        with claim(self.request.run_dir) as folder:
-            (cache := StageCache(folder, self.device)).build(stages)
-        return [cache.path(stage) for stage in stages]
+        return self.request.built(self.plan, stages)

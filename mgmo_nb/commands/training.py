@@ -13,7 +13,6 @@ from typer import Argument, Option
 
 from .options import Device, Overwrite, Plugins, check_free, load_plugins
 from ..core.files import write_table
-from ..core.stopping import parse_duration
 
 # %% ../../nbs/commands/training.ipynb #4cfaa13e
 _Recipe = Annotated[
@@ -32,15 +31,6 @@ _MaxTime = Annotated[str | None, Option(metavar="TIME", help="Save and stop afte
 _Trackers = Annotated[
     list[str] | None, Option("--tracker", metavar="NAME", help="Log curves to it, such as tensorboard.")
 ]
-
-
-def _check_names(recipe: str | None, changes: list[str] | None, max_time: str | None = None) -> None:
-    "Refuse a slip of the fingers before PyTorch is imported."
-    from mgmo_nb.runs.recipe_files import read_sections
-    from mgmo_nb.runs.workspace import find_workspace
-
-    read_sections(recipe or find_workspace().recipe, changes or ())
-    parse_duration(max_time)
 
 
 def _leads() -> bool:
@@ -70,7 +60,6 @@ def run_command(
     forget: Annotated[list[str] | None, Option(metavar="SYSTEM", help="Drop a system of your own.")] = None,
 ) -> None:
     "Train and score a recipe's systems. Run it again to resume."
-    _check_names(recipe, changes, max_time)
     from mgmo_nb.runs.recipe import load_recipe
     from mgmo_nb.runs.record import Mode, check_record, write_record
     from mgmo_nb.runs.request import Request
@@ -91,9 +80,9 @@ def run_command(
     if not _leads():
         return
     for name in results.test_sets:
-        corpus = "synthetic test set" if results.about["synthetic"] else "test set"
+        corpus = "synthetic test set" if results.manifest.synthetic else "test set"
         print(
-            f"\n{results.about['recipe']}, {results.directions}, on the {corpus if name == 'test' else f'{name} set'}"
+            f"\n{results.manifest.recipe}, {results.directions}, on the {corpus if name == 'test' else f'{name} set'}"
         )
         print(results.summary(name).to_string(index=False))
         if len(steps := results.on(name).steps()):
@@ -122,7 +111,6 @@ def sweep_command(
     trackers: _Trackers = None,
 ) -> None:
     "Score several values of a setting on validation data. Choose the systems with --set run.systems=mgmo."
-    _check_names(recipe, [*(changes or ()), *(vary or ())], max_time)
     from mgmo_nb.pipeline.workers import jobs_at_hand
     from mgmo_nb.runs.recipe import load_recipe
     from mgmo_nb.runs.record import check_sweep_record, copy_sweep
@@ -152,7 +140,6 @@ def recipe_command(
     plugins: Plugins = None,
 ) -> None:
     "Print a recipe's settings, each with its meaning."
-    _check_names(recipe, changes)
     from mgmo_nb.runs.recipe import load_recipe
     from mgmo_nb.runs.workspace import find_workspace
 
@@ -172,15 +159,17 @@ def report_command(
     from mgmo_nb.report.page import write_report
     from mgmo_nb.report.paper_table import PaperTable
     from mgmo_nb.report.results import Results
-    from mgmo_nb.report.unfinished import is_unfinished, write_unfinished_report
+    from mgmo_nb.report.unfinished import is_unfinished, say_if_unfinished, write_unfinished_report
+    from mgmo_nb.runs.migration import live_manifest
+    from mgmo_nb.runs.record import pool
 
     first = run_dir[0].expanduser()
+    for folder in run_dir:
+        say_if_unfinished(folder.expanduser(), live_manifest(folder.expanduser()))
     if len(run_dir) > 1 or out:
-        from mgmo_nb.runs.pooling import pool
-
         first = pool(run_dir, out or first.resolve().with_name("pooled")).folder
-    elif is_unfinished(first) and not table:
-        path, states = write_unfinished_report(first)
+    elif is_unfinished(first, live := live_manifest(first)) and not table:
+        path, states = write_unfinished_report(first, live)
         print(states.to_string(index=False), f"The run is unfinished. Report: {path}", sep="\n")
         if not (first / "run.json").is_file():
             return
@@ -209,7 +198,7 @@ def bench_command(
     changes: _Changes = None,
     scale: _Scale = 1.0,
     device: Device = None,
-    rounds: Annotated[int, Option("--rounds", "--updates", min=2, help="Timed turns of each form.")] = 20,
+    rounds: Annotated[int, Option(min=2, help="Timed turns of each form.")] = 20,
     pairs: Annotated[int, Option(min=1000, help="The size of the generated corpus.")] = 4_500_000,
     beside: Annotated[list[Path] | None, Option(help="For latency: a run folder whose systems join in.")] = None,
     record: Annotated[Path | None, Option(help="Also write the table to this CSV file.")] = None,

@@ -10,15 +10,14 @@ import unicodedata
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.metrics.base import Metric
 
 from ..core.messages import MgmoError, warn
-from .intervals import COUNTS
-from .paired import Resampled, paired_test
+from .intervals import COUNTS, ROUNDS, SEED, interval, p_value, resampled_sums
 from .words import bleu_metric, is_unspaced, warn_if_unspaced, word_spacer
 
 # %% ../../nbs/metrics/scores.ipynb #7b77d4b8
@@ -42,25 +41,32 @@ def corpus_bleu(
     warn_if_unspaced(references, language)
     return bleu_metric(language).corpus_score(hypotheses, [references, *more_references]).score
 
-# %% ../../nbs/metrics/scores.ipynb #5acd4390
-_RESAMPLES = 1000
+# %% ../../nbs/metrics/scores.ipynb #9b584a22
 _MAX_TER_WORDS = 200
 _ROMANIAN = str.maketrans("șşțţăâîȘŞȚŢĂÂÎ", "ssttaaiSSTTAAI")
 
 
-def _with_interval(metric: Any, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> Any:
-    "sacreBLEU's score. It cannot average its resamples if some score a plain 0.0 and others a float32; so, all floats."
-    from_counts = metric._compute_score_from_stats
+class _Resampled(NamedTuple):
+    "sacreBLEU's score on the test set, the value on each of the bootstrap's draws, and the metric that gave them."
 
-    def as_float(counts: Any) -> Any:
-        score = from_counts(counts)
-        score.score = float(score.score)
-        return score
+    score: Any
+    rounds: np.ndarray
+    metric: Metric
 
-    metric._compute_score_from_stats = as_float
-    return metric.corpus_score(hypotheses, references, _RESAMPLES)
+    @classmethod
+    def of(cls, metric: Any, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> "_Resampled":
+        counts = metric._extract_corpus_statistics(hypotheses, references)
+        sums = resampled_sums(np.array(counts, dtype=float)).tolist()
+        rounds = np.array([metric._compute_score_from_stats(row).score for row in sums])
+        metric.n_bootstrap, metric.seed = ROUNDS, SEED  # for its signature
+        return cls(metric._aggregate_and_compute(counts), rounds, metric)
 
+    @property
+    def half_width(self) -> float:
+        low, high = interval(self.rounds)
+        return float(high - low) / 2
 
+# %% ../../nbs/metrics/scores.ipynb #5acd4390
 class Scorer:
     "Scores translations of one test set into `language`. Each of `more_references` is another list like the first."
 
@@ -80,7 +86,7 @@ class Scorer:
         self.language = language
         self.references = self._fold(references)
         self._all_references = [self.references, *map(self._fold, more_references)]
-        self._resampled: dict[tuple[str, ...], Resampled] = {}
+        self._resampled: dict[tuple[str, ...], _Resampled] = {}
 
     def _fold(self, lines: Sequence[str]) -> list[str]:
         return [
@@ -100,26 +106,25 @@ class Scorer:
             marks.append(f"words:{self._bleu().tokenizer_signature}")
         return "|".join([str(metric.get_signature()), *marks])
 
-    def _ter(self, metric: TER, hypotheses: Sequence[str]) -> Any:
+    def _ter(self, hypotheses: Sequence[str]) -> _Resampled | None:
         "The score, or nothing if a sentence is too long for it."
         ours, *theirs = ([*map(word_spacer(self.language), lines)] for lines in (hypotheses, *self._all_references))
         for number, lines in enumerate(zip(ours, *theirs, strict=True), 1):
             if max(len(line.split()) for line in lines) > _MAX_TER_WORDS:
-                return warn(f"TER is left out: line {number} has over {_MAX_TER_WORDS} words, and would take too long.")
-        return _with_interval(metric, ours, theirs)
+                warn(f"TER is left out: line {number} has over {_MAX_TER_WORDS} words, and would take too long.")
+                return None
+        return _Resampled.of(TER(), ours, theirs)
 
     def score(self, hypotheses: Sequence[str], ter: bool = True) -> dict[str, float | str]:
         "`bleu`, `chrf` and, unless left out, `ter`, each with its `_ci` and signature; and the ratio of lengths."
-        hypotheses = self._prepare(hypotheses)
-        metrics: dict[str, Any] = {"bleu": self._bleu(), "chrf": CHRF(lowercase=self.lowercase), "ter": TER()}
-        scores = {name: _with_interval(metrics[name], hypotheses, self._all_references) for name in ("bleu", "chrf")}
-        if ter and (edit_rate := self._ter(metrics["ter"], hypotheses)):
-            scores["ter"] = edit_rate
-        row: dict[str, float | str] = {name: score.score for name, score in scores.items()}
-        row |= {f"{name}_ci": float(score._ci) for name, score in scores.items()}
-        row["length_ratio"] = scores["bleu"].ratio
-        for name in scores:
-            row["signature" if name == "bleu" else f"{name}_signature"] = self._signature(metrics[name])
+        found = {name: self._resample(hypotheses, name) for name in ("bleu", "chrf")}
+        if ter and (edit_rate := self._ter(self._prepare(hypotheses))):
+            found["ter"] = edit_rate
+        row: dict[str, float | str] = {name: float(x.score.score) for name, x in found.items()}
+        row |= {f"{name}_ci": x.half_width for name, x in found.items()}
+        row["length_ratio"] = found["bleu"].score.ratio
+        for name, x in found.items():
+            row["signature" if name == "bleu" else f"{name}_signature"] = self._signature(x.metric)
         return row
 
     def _each(self, metric: Metric, hypotheses: Sequence[str]) -> list[Any]:
@@ -138,21 +143,20 @@ class Scorer:
         counts = np.array([[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores])
         return dict(zip(COUNTS, counts.T, strict=True))
 
-    def _resample(self, hypotheses: Sequence[str], name: str) -> Resampled:
+    def _resample(self, hypotheses: Sequence[str], name: str) -> _Resampled:
         key = (name, *self._prepare(hypotheses))
         if key not in self._resampled:
-            metric: Any = self._bleu() if name == "bleu" else CHRF(lowercase=self.lowercase)
-            counts = np.array(metric._extract_corpus_statistics(key[1:], self._all_references), dtype=float)
-            self._resampled[key] = Resampled.of(
-                counts, lambda sums: np.array([metric._compute_score_from_stats(row).score for row in sums.tolist()])
-            )
+            metric = self._bleu() if name == "bleu" else CHRF(lowercase=self.lowercase)
+            self._resampled[key] = _Resampled.of(metric, key[1:], self._all_references)
         return self._resampled[key]
 
     def compare(
         self, hypotheses: Sequence[str], baseline: Sequence[str], metric: Literal["bleu", "chrf"] = "bleu"
     ) -> tuple[float, float]:
         "The gain over `baseline`, and its p-value under the paired bootstrap."
-        return paired_test(self._resample(hypotheses, metric), self._resample(baseline, metric))
+        ours, theirs = (self._resample(lines, metric) for lines in (hypotheses, baseline))
+        gain = float(ours.score.score - theirs.score.score)
+        return gain, p_value(gain, ours.rounds - theirs.rounds)
 
 # %% ../../nbs/metrics/scores.ipynb #5a4edfa0
 LiteratureBleu = Literal["", "tokenised", "folded"]

@@ -9,7 +9,6 @@ __all__ = ['FRENCH', 'Examples', 'pretrained_examples', 'examples_of', 'toy_exam
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 
 from ..data import Batch
@@ -19,17 +18,13 @@ from ..metrics.scores import corpus_bleu
 from ..models.decoding import Decoding, collapse_repeats
 from ..models.transformer import Transformer
 from .tokens import Html, panel, token_line
-from ..pipeline.cache import StageCache
-from ..pipeline.stage import Stage
 from ..report.results import Results
 from ..runs.request import Request
-from ..runs.run_folder import claim
 from ..systems.back_translation import BackTranslationStart
 from ..text.grammar import accepts
 from ..text.lines import read_lines
 from ..text.prepared import PreparedData
 from ..text.store import TokenStore
-from ..training.hardware import choose_device
 
 # %% ../../nbs/notebook/examples.ipynb #4d429554
 FRENCH = [  # sentences of our own, in the manner of the Parliament
@@ -81,24 +76,17 @@ def examples_of(results: Results) -> Examples:
     folders = {system: results.folder / "models" / system for system in results.decodings}
     translators = {name: Translator.load(x, "cpu") for name, x in folders.items() if (x / "config.json").is_file()}
     sources, references = (
-        list(read_lines(results.folder / f"valid.{results.about[side]}")) for side in ("source", "target")
+        list(read_lines(results.folder / f"valid.{language}"))
+        for language in (results.manifest.source, results.manifest.target)
     )
     return Examples(translators, sources, references)
-
-
-def _finished(request: Request, stages: Sequence[Stage]) -> list[Path]:
-    cache = StageCache(request.run_dir / "stages", choose_device(request.device))
-    if not all(map(cache.finished, stages)):
-        with claim(request.run_dir, wait=True):
-            cache.build(stages)
-    return [cache.path(stage) for stage in stages]
 
 
 def toy_examples(*systems: str) -> Examples:
     "The toy recipe's `systems`, trained now if they have not been."
     request = Request.of("toy", changes={"run.systems": systems})
     plan = request.plan()
-    folders = _finished(request, [model.stage for model in plan.models()])
+    folders = request.built(plan, [model.stage for model in plan.models()])
     translators = {
         system: Translator.load(folder / plan.direction, "cpu") for system, folder in zip(systems, folders, strict=True)
     }
@@ -110,7 +98,8 @@ class ToyCorpus:
 
     def __init__(self) -> None:
         request = Request.of("toy")
-        data = PreparedData(*_finished(request, [request.plan().data]))
+        plan = request.plan()
+        data = PreparedData(*request.built(plan, [plan.data]))
         self.tokenizer = data.tokenizer
         self.store = TokenStore(data.folder)
         self.sources, self.references = (data.held_out("valid", language)[:200] for language in ("en", "de"))
@@ -132,4 +121,4 @@ def toy_bt_start() -> BackTranslationStart:
     "What the toy-bt recipe's fine-tuning starts from, trained now if it has not been."
     request = Request.of("toy-bt")
     plan = request.plan()
-    return BackTranslationStart.load(*_finished(request, [plan.monolingual, plan.two_bases, *plan.priors.values()]))
+    return BackTranslationStart.load(*request.built(plan, [plan.monolingual, plan.two_bases, *plan.priors.values()]))

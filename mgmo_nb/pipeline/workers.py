@@ -65,12 +65,12 @@ def _start_worker(
 
 
 def run_side_by_side(
-    function: Callable[..., None],
+    function: Callable[..., Any],
     calls: Mapping[str, tuple[Any, ...]],
     needs: Mapping[str, set[str]],
     jobs: int,
     share_gpus: bool = False,
-    on_finished: Callable[[str], None] = lambda name: None,
+    on_finished: Callable[[str, Any], None] = lambda name, result: None,
 ) -> None:
     "Make the named `calls` of `function` in `jobs` processes, each after the calls that it `needs`."
     if not calls:
@@ -79,7 +79,7 @@ def run_side_by_side(
     threads = max(1, torch.get_num_threads() // jobs)
     theirs, ours = context.Pipe(duplex=False)
     waiting = list(calls)
-    running: dict[Future[None], str] = {}
+    running: dict[Future[Any], str] = {}
     start = (threads, theirs, _gpus() if share_gpus else [], context.Value("i", 0), loaded_plugins(), deadline())
     others = set(multiprocessing.active_children())
     stopping = passed_on = False
@@ -94,8 +94,7 @@ def run_side_by_side(
                 for future in wait(running, timeout=0.2, return_when=FIRST_COMPLETED).done:
                     name = running.pop(future)
                     try:
-                        future.result()
-                        on_finished(name)
+                        on_finished(name, future.result())
                     except Stopped:
                         waiting.append(name)
                     stopping = stopping or name in waiting or stop_is_due()

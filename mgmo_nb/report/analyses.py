@@ -118,7 +118,7 @@ def sweep_result(results: Results, setting: str) -> Figure:
 def _own_direction(results: Results, table: pd.DataFrame) -> pd.DataFrame:
     "The rows in the run's own direction, decoded as `Translator` does."
     usual = table.decoding == table.system.map(results.decodings)
-    return table[usual & (table.direction == results.about["direction"])]
+    return table[usual & (table.direction == results.manifest.direction)]
 
 
 def granularity(results: Results, gamma: float = 8) -> Figure:
@@ -145,7 +145,7 @@ def by_length(results: Results, width: int = 10, systems: Sequence[str] | None =
     rows = _own_direction(results, results.sentences)
     if (rows := rows if systems is None else rows[rows.system.isin(systems)]).empty:
         return Figure("Choose at least one system.")
-    corpus = corpus_of(results, results.about["direction"])
+    corpus = corpus_of(results, results.manifest.direction)
     decodings = " or ".join(rows.decoding.unique())
     caption = f"{corpus}: test BLEU, {decodings}, as means over seeds, in buckets of {width} words."
     return lengths_figure(bleu_by_length(rows, width), caption)
@@ -190,7 +190,7 @@ def confidence(results: Results) -> Figure:
         )
     table = pd.DataFrame(lines)
     caption = (
-        f"{corpus_of(results, results.about['direction'])}: the test set, with the seeds pooled. The lower a curve,"
+        f"{corpus_of(results, results.manifest.direction)}: the test set, with the seeds pooled. The lower a curve,"
     )
     caption += " the surer the system. An autoregressive system's probabilities are given the words before."
     plot = plot_confidence(_own_direction(results, results.table("confidence")))

@@ -18,20 +18,17 @@ from ..inference.huggingface_settings import HuggingFaceSettings, is_huggingface
 from ..inference.model_folder import KINDS
 from ..models.ctc import CTC
 from ..objectives.ctc import CTCLoss
-from ..pipeline.baseline import changed_values
 from ..pipeline.stage import Stage
 from .recipe import Recipe
 from ..systems.ctc import CtcSettings, train_ctc
 from ..systems.distillation import distill, join, translate_monolingual
+from ..systems.preparation import augment, prepare, prepare_again
 from ..systems.supplied import HuggingFaceModel, PretrainedModel, take_distilled, take_huggingface, take_model
 from mgmo_nb.systems.training import (
     FIRST_OBJECTIVES,
     Conditions,
     ShapeSettings,
     StudentSettings,
-    augment,
-    prepare,
-    prepare_again,
     pretrain,
 )
 from ..text.cleaning import CleaningSettings
@@ -67,8 +64,8 @@ def trained_on(stage: Stage, first: Stage | None = None) -> Stage:
 
 
 def _from_corpus(name: str, make: Callable[..., Any], corpus: Corpus, **inputs: Any) -> Stage:
-    "A stage that reads the corpus without its test sets. The first release knew it by the whole."
-    return Stage(name, make, {"corpus": corpus.for_training or corpus, **inputs}, released_inputs={"corpus": corpus})
+    "A stage that reads the corpus without its test sets, so that a new one trains nothing again."
+    return Stage(name, make, {"corpus": corpus.for_training or corpus, **inputs})
 
 
 @dataclass(frozen=True)
@@ -145,9 +142,7 @@ class BaseModels:
         "What stands for `data` in a stage that reads monolingual text: the same, unless test sentences stand in that."
         if not (corpus := self.corpus.for_monolingual):
             return self.data
-        inputs = {"corpus": corpus, "cleaning": self.cleaning, "data": self.data}
-        released = {"corpus": self.corpus, "tokenizer": self._tokenizer, "data": None}
-        return Stage("monolingual", prepare_again, inputs, released_inputs=released, released_name="data")
+        return Stage("monolingual", prepare_again, {"corpus": corpus, "cleaning": self.cleaning, "data": self.data})
 
     def _conditions(self, seed: int, one_pass: bool = True) -> Conditions:
         run = self.recipe.run
@@ -157,22 +152,27 @@ class BaseModels:
         inputs = {"data": self.data, "pairs": pairs, "size": self.recipe.model, "training": training}
         return {**inputs, "conditions": self._conditions(self.recipe.run.base_seed, one_pass)}
 
+    def _base_stage(
+        self, system: str, make: Callable[..., Any], inputs: dict[str, Any], method: tuple[object, ...] = ()
+    ) -> Stage:
+        "The stage of a model that a run makes once."
+        return Stage(system, make, inputs, method, system, self.recipe.run.base_seed)
+
     def _pretrained(self, name: str, kind: str, inputs: dict[str, Any], first: Stage | None = None) -> Stage:
         method = (KINDS[kind], FIRST_OBJECTIVES[kind])
-        return trained_on(Stage(name, pretrain, {"kind": kind, **inputs}, method), first)
+        return trained_on(self._base_stage(name, pretrain, {"kind": kind, **inputs}, method), first)
 
     def _translating(self, name: str, make: Callable[..., Any], teacher: Stage, **more: Any) -> Stage:
         "A stage in which a teacher translates. `int8` is an input only where it takes effect."
         settings = self.recipe.distill
         if settings.engine == "ctranslate2":
             need_ctranslate2()
-        options = {key: value for key, value in changed_values(settings).items() if key in ("share", "engine", "int8")}
-        used = dict(options)
+        used = settings.model_dump(include={"share", "engine", "int8"}, exclude_defaults=True)
         if settings.engine == "torch" or not has_ctranslate2():
             used.pop("int8", None)
         data = self.monolingual if make is translate_monolingual else self.data
         inputs = {"data": data, "teacher": teacher, "beam": settings.beam, **used, **more}
-        return Stage(name, make, inputs, released_inputs=options)
+        return Stage(name, make, inputs)
 
     def _joined(self, pairs: Stage, **made: Stage) -> Stage:
         return (
@@ -202,7 +202,7 @@ class BaseModels:
         if training.more_updates:
             self.check_teacher_is_ours("teacher.more_updates")
         if self._foreign:
-            return Stage("teacher", take_huggingface, {"data": self.data, "given": self._foreign})
+            return self._base_stage("teacher", take_huggingface, {"data": self.data, "given": self._foreign})
         given = self._taken(self._given_teacher, "teacher") if self._given_teacher else None
         if given and not training.more_updates:
             return given
@@ -240,7 +240,7 @@ class BaseModels:
             fitting = "ctc,best" if given.kind == "ctc" else "cmlm,mgmo"
             raise MgmoError(f"{given.folder} is a {given.kind} model, not a {kind}. Try --set run.systems={fitting}.")
         inputs = {"data": self.data, "given": given, "collapse": self.recipe.run.validate_collapsed}
-        return Stage(kind, take_model, inputs, method=(KINDS[kind],))
+        return self._base_stage(kind, take_model, inputs, method=(KINDS[kind],))
 
     def _student_inputs(self, training: StudentSettings | CtcSettings, one_pass: bool = True) -> dict[str, Any]:
         inputs = self._from_scratch(self.pairs, training, one_pass)
@@ -275,4 +275,6 @@ class BaseModels:
     @cached_property
     def ctc(self) -> Stage:
         given = self._taken(self.given, "ctc") if self.given else None
-        return trained_on(Stage("ctc", train_ctc, self._student_inputs(self.recipe.ctc), (CTC, CTCLoss)), given)
+        return trained_on(
+            self._base_stage("ctc", train_ctc, self._student_inputs(self.recipe.ctc), (CTC, CTCLoss)), given
+        )

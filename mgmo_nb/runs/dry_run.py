@@ -23,11 +23,12 @@ import pandas as pd
 from ..core.messages import say
 from ..core.progress import spell_seconds
 from ..pipeline.cache import StageCache
+from ..pipeline.manifest import Manifest
 from ..pipeline.stage import Stage, in_order
 from .plan import Plan
 from .request import Request
 from ..systems.training import Epoch
-from ..training.hardware import choose_device, describe, own_random_state
+from ..training.hardware import describe, own_random_state
 from ..training.trainer import TrainingSettings
 
 # %% ../../nbs/runs/dry_run.ipynb #71022243
@@ -71,7 +72,7 @@ def _rehearsal(plan: Plan) -> Plan:
 
 def _kind(stage: Stage) -> str:
     "The same for every seed, and in the rehearsal."
-    return stage.name.partition(".seed")[0] + "+" * ("previous" in stage.inputs)
+    return (stage.system or stage.name) + "+" * ("previous" in stage.inputs)
 
 
 def _is_timed(stage: Stage) -> bool:
@@ -86,7 +87,7 @@ def _rehearse(plan: Plan, kinds: set[str], cache: StageCache) -> dict[str, Mappi
         say(f"Rehearsing {stage.name}.")
         with redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             cache.build([stage])
-        records[_kind(stage)] = cache.record(stage)
+        records[_kind(stage)] = cache.entry(stage).facts
     return records
 
 # %% ../../nbs/runs/dry_run.ipynb #36e546b3
@@ -94,7 +95,9 @@ def _rows(stage: Stage, sizes: Mapping[str, int]) -> float:
     "The pairs in a stage's token store. `sizes` has the monolingual sentences of each language, and the `pairs`."
     inputs = stage.inputs
     if "copies" in inputs:
-        return sum(_rows(need, sizes) for need in stage.needs) + (inputs["copies"] - 1) * _rows(inputs["pairs"], sizes)
+        return sum(_rows(need, sizes) for need in stage.needs.values()) + (inputs["copies"] - 1) * _rows(
+            inputs["pairs"], sizes
+        )
     if "language" in inputs:
         return sizes[inputs["language"]] * inputs.get("share", 1)
     return _rows(inputs["pairs"], sizes) if "pairs" in inputs else sizes["pairs"]
@@ -116,23 +119,24 @@ def _forecast(stage: Stage, record: Mapping[str, Any], sizes: Mapping[str, int])
 
 def dry_run(request: Request) -> pd.DataFrame:
     "A row for each `stage`, with its `state`; and where they apply, `parameters`, `updates`, `epochs` and `seconds`."
-    device = choose_device(request.device)
     plan = request.plan(keep=True)
-    cache = StageCache(request.run_dir / "stages", device)
+    cache = request.cache([plan])
+    device, stages = cache.device, request.run_dir / "stages"
     waiting = [stage for stage in plan.stages() if not cache.finished(stage)]
     with TemporaryDirectory() as scratch, own_random_state(device):
-        records = _rehearse(plan, set(map(_kind, filter(_is_timed, waiting))), StageCache(Path(scratch), device))
+        kinds = set(map(_kind, filter(_is_timed, waiting)))
+        records = _rehearse(plan, kinds, StageCache(Path(scratch), Manifest(), device))
     sizes = {language: sum(1 for _ in read()) for language, read in plan.corpus.monolingual.items()}
     rows = []
     for stage in plan.stages():
+        entry = cache.entry(stage)
         if cache.finished(stage):
-            rows.append({**cache.record(stage), "stage": stage.name, "state": "finished"})
+            rows.append({**entry.facts, "stage": stage.name, "state": "finished"})
             continue
         facts = _forecast(stage, records[_kind(stage)], sizes | {"pairs": plan.corpus.size}) if _is_timed(stage) else {}
-        saved = [int(path.stem.partition("-")[2]) for path in cache.path(stage).glob("checkpoints/state-*.pt")]
-        if saved:
-            facts["seconds"] *= max(0, 1 - max(saved) / facts["updates"])
-        rows.append({**facts, "stage": stage.name, "state": f"at update {max(saved):,}" if saved else "to do"})
+        if saved := entry.saved_update(stages):
+            facts["seconds"] *= max(0, 1 - saved / facts["updates"])
+        rows.append({**facts, "stage": stage.name, "state": entry.progress(stages)})
     table = pd.DataFrame(rows, columns=["stage", "state", "parameters", "updates", "epochs", "seconds"])
     table.attrs["device"] = f"{device}: {describe(device)}"
     return table

@@ -17,26 +17,26 @@ from ..inference.translator import Translator
 from ..metrics.files import check_language, read_sources, read_texts, score_systems
 from ..metrics.scores import Scorer
 from ..models.decoding import Decoding
-from ..report.results import Results
+from ..report.unfinished import say_if_unfinished
+from .migration import live_manifest, published_manifest
+from .run_folder import early_models
 
-# %% ../../nbs/runs/evaluating.ipynb #38d4a8ec
+# %% ../../nbs/runs/evaluating.ipynb #208e03d8
 def _models_in(name: Path) -> list[Path]:
     folder = name.expanduser()
-    if not ((folder / "stages").is_dir() or (folder / "run.json").is_file()):
+    published = published_manifest(folder)
+    if not (published or (folder / "stages").is_dir()):
         return [name]
-    found = sorted(folder.glob("models/*/"))
-    if found and (folder / "run.json").is_file():
-        results = Results(folder)
-        direction = results.about["direction"]
-        rows = results.scores[results.scores.direction == direction].drop_duplicates(["system", "seed"])
-        later = rows.system.duplicated()
-        names = rows.system.where(~later, rows.system + f".{direction}.seed" + rows.seed.astype(str))
-        found = [folder / "models" / name for name in names]
-    if not found:
+    say_if_unfinished(folder, live_manifest(folder))
+    if published:
+        found = [folder / "models" / x.folder for x in published.models if x.direction == published.direction]
+    else:
+        found = early_models(folder)
+    if not any(model.is_dir() for model in found):
         raise MgmoError(f"{name} holds no model: it is a record, or a run that has trained none yet.")
     return found
 
-
+# %% ../../nbs/runs/evaluating.ipynb #38d4a8ec
 def evaluate_models(
     models: Sequence[str | Path],
     source: str | Path,

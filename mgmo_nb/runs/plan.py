@@ -20,7 +20,6 @@ from ..inference.model_folder import KINDS
 from ..metrics.added import METRICS
 from ..metrics.words import bleu_metric, has_own_tokenizer, is_unspaced
 from ..mgmo import MgMO, MgmoSettings
-from ..models.decoding import collapse_repeats
 from ..models.language_model import LanguageModel
 from ..models.teacher import Teacher
 from ..nat_model import CMLMLoss
@@ -40,7 +39,7 @@ from ..systems.training import MakeObjective, finetune
 from ..text.corpus import HeldOut
 from ..training.trainer import TrainingSettings
 
-# %% ../../nbs/runs/plan.ipynb #92974300
+# %% ../../nbs/runs/plan.ipynb #9a50bf17
 @dataclass(frozen=True)
 class TrainedModel:
     "One model that a run scores."
@@ -49,13 +48,17 @@ class TrainedModel:
     direction: str
     seed: int
     stage: Stage
-    one_pass: bool | None = None  # if the stage does not show it
+    one_pass: bool = False
 
     @property
     def name(self) -> str:
         return f"{self.system}.{self.direction}.seed{self.seed}"
 
 
+def _is_one_pass(base: Stage) -> bool:
+    return base.system in KINDS and KINDS[base.system].one_pass
+
+# %% ../../nbs/runs/plan.ipynb #92974300
 @dataclass(frozen=True)
 class Plan(BaseModels):
     """The stages of a recipe, on a corpus. `objectives` are the user's own, by the names of their systems.
@@ -71,7 +74,7 @@ class Plan(BaseModels):
 
     def base(self, stage: Stage) -> list[TrainedModel]:
         "A model trained from scratch, as a system."
-        return [TrainedModel(stage.name, self.direction, self.recipe.run.base_seed, stage)]
+        return [TrainedModel(stage.system, self.direction, self.recipe.run.base_seed, stage, _is_one_pass(stage))]
 
     def tuned(
         self,
@@ -84,13 +87,14 @@ class Plan(BaseModels):
     ) -> list[TrainedModel]:
         "The CMLM or another `base`, fine-tuned with each seed, in stages that have the system's name or `name`."
         pairs = pairs or (self.augmented(self.data) if getattr(training, "human_targets", False) else self.pairs)
-        inputs = {"base": base or self.cmlm, "data": self.data, "pairs": pairs, "training": training}
-        inputs["objective"] = objective
-        stages = {
-            seed: Stage(f"{name or system}.seed{seed}", finetune, {**inputs, "conditions": self._conditions(seed)})
-            for seed in self._seeds(system)
-        }
-        return [TrainedModel(system, self.direction, seed, trained_on(stage)) for seed, stage in stages.items()]
+        base, name = base or self.cmlm, name or system
+        inputs = {"base": base, "data": self.data, "pairs": pairs, "training": training, "objective": objective}
+        models = []
+        for seed in self._seeds(system):
+            seeded = {**inputs, "conditions": self._conditions(seed)}
+            stage = trained_on(Stage(f"{name}.seed{seed}", finetune, seeded, system=name, seed=seed))
+            models.append(TrainedModel(system, self.direction, seed, stage, _is_one_pass(base)))
+        return models
 
     def with_rewards(self, objective: MakeObjective, mgmo: MgmoSettings) -> MakeObjective:
         "The objective under these settings. It is told the language only where that changes the reward."
@@ -105,19 +109,20 @@ class Plan(BaseModels):
             mgmo = mgmo.but(gamma=math.inf, strategy="N&C" if mgmo.boundaries else "N&P")
         return self.tuned(system, self.with_rewards(MgMO, mgmo), self.recipe.finetune, name="mo" if is_mo else system)
 
-    def _both_ways(self, name: str, seed: int, **inputs: Any) -> Stage:
+    def _both_ways(self, name: str, system: str, seed: int, **inputs: Any) -> Stage:
         shared: dict[str, Any] = {"data": self.monolingual if "bt" in inputs else self.data}
         shared["label_smoothing"] = self.recipe.teacher.label_smoothing
         shared["conditions"] = self._conditions(seed, one_pass=False)
         method = (Teacher, BackTranslation if "bt" in inputs else CrossEntropyLoss)
-        return trained_on(Stage(name, train_both_ways, {**shared, **inputs}, method))
+        return trained_on(Stage(name, train_both_ways, {**shared, **inputs}, method, system, seed))
 
     @cached_property
     def two_bases(self) -> Stage:
         "A translator for each direction, from the pairs alone."
         if self.recipe.run.base_model or self.recipe.run.teacher_model:
             raise MgmoError("Back-translation trains its own base models. Unset run.base_model and run.teacher_model.")
-        return self._both_ways("base", self.recipe.run.base_seed, base=self.recipe.model, training=self.recipe.teacher)
+        seed = self.recipe.run.base_seed
+        return self._both_ways("base", "base", seed, base=self.recipe.model, training=self.recipe.teacher)
 
     @cached_property
     def priors(self) -> dict[str, Stage]:
@@ -149,7 +154,7 @@ class Plan(BaseModels):
         else:  # the control gets pairs in place of the monolingual tokens, and the dropout that suits pairs alone
             tokens = self.recipe.finetune.tokens + self.recipe.bt.tokens
             inputs["training"] = self.recipe.finetune.but(tokens=tokens, dropout=self.recipe.teacher.dropout)
-        stages = {seed: self._both_ways(f"{name}.seed{seed}", seed, **inputs) for seed in self._seeds(system)}
+        stages = {seed: self._both_ways(f"{name}.seed{seed}", name, seed, **inputs) for seed in self._seeds(system)}
         return [model for seed, stage in stages.items() for model in self.two_way(system, seed, stage)]
 
     def models(self) -> list[TrainedModel]:
@@ -177,17 +182,17 @@ class Plan(BaseModels):
         "The language that a model writes."
         return self.corpus.target if model.direction == self.direction else self.corpus.source
 
-    def _is_one_pass(self, stage: Stage) -> bool:
-        if stage.make is finetune:
-            return self._is_one_pass(stage.inputs["base"])
-        return stage.name in KINDS and KINDS[stage.name].one_pass
+    def folder_name(self, model: TrainedModel) -> str:
+        "Within a run's `models/`. A system's first model in the run's direction has the system's name."
+        first = next(other for other in self.models() if other.system == model.system)
+        return model.system if model is first else model.name
 
     def final(self, model: TrainedModel) -> Stage:
         "The stage that holds a model as it is scored and published: with its length tuned, if the recipe says so."
-        if not (self.recipe.run.tune_length and (model.one_pass or self._is_one_pass(model.stage))):
+        if not (self.recipe.run.tune_length and model.one_pass):
             return model.stage
         inputs = {"model": model.stage, "data": self.data, "decoding": self.recipe.decoding}
-        return Stage(f"length.{model.stage.name}", tune_length, inputs)
+        return Stage(f"length.{model.stage.name}", tune_length, inputs, system=model.stage.system, seed=model.seed)
 
     @property
     def splits(self) -> list[str]:
@@ -239,8 +244,8 @@ class Plan(BaseModels):
         if has_own_tokenizer(language := self.target_of(model)):
             bleu_metric(language)  # refuses now, not after the training, if an extra is missing
             inputs["language"] = language
-        name = f"{split}.{model.stage.name.partition('.')[0]}.{model.direction}.seed{model.seed}"
-        return Stage(name, evaluate, inputs, method=(collapse_repeats,), released_inputs={"held_out": None})
+        name = f"{split}.{model.stage.system}.{model.direction}.seed{model.seed}"
+        return Stage(name, evaluate, inputs, system=model.stage.system, seed=model.seed)
 
 # %% ../../nbs/runs/plan.ipynb #f8e45334
 def fine_tuned(objective: MakeObjective, plan: Plan, name: str, base: str = "") -> list[TrainedModel]:

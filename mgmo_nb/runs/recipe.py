@@ -143,9 +143,10 @@ def load_recipe(recipe: str | Path, changes: Changes = (), scale: float = 1.0) -
     "A built-in recipe or a file, with `changes` made and every budget of training multiplied by `scale`."
     if not 0 < scale < math.inf:
         raise MgmoError(f"The scale must be above 0, not {scale}. A scale of 0.05 rehearses a recipe.")
-    sections = read_sections(recipe, changes)
+    kinds = get_type_hints(Recipe)
+    sections = read_sections(recipe, changes, {section: kind.model_fields for section, kind in kinds.items()})
     checked = {}
-    for section, kind in get_type_hints(Recipe).items():
+    for section, kind in kinds.items():
         try:
             settings = kind(**sections.get(section, {}))
         except MgmoError as error:

@@ -18,19 +18,42 @@ from ..core.progress import working_on
 from ..core.settings import listed, suggest
 from ..core.stopping import interruptible, parse_duration, stopping_after
 from ..crt_bt import BT_SYSTEMS
-from ..pipeline.baseline import check_not_edited_since_import
+from ..pipeline.cache import StageCache
+from ..pipeline.modules import check_not_edited_since_import
+from ..pipeline.stage import Job, Stage
 from ..report.live import live_curves
+from ..report.results import without_folders
 from .base_models import check_monolingual
-from .kept import kept_systems
-from .plan import SYSTEMS, Plan, check_objectives
+from .migration import adopt_old_stages, live_manifest, published_manifest
+from .plan import OUR_SYSTEMS, SYSTEMS, Plan, TrainedModel, check_objectives
 from .recipe import load_recipe, spell
 from .recipe_files import Changes, built_in_recipes, parse_changes
-from .run_folder import stored_format
+from .run_folder import claim, stored_format
 from .spool import located, spooled
 from .workspace import find_workspace, read_ini
 from ..systems.training import MakeObjective
 from ..text.corpus import Corpus, open_corpus
+from ..training.hardware import choose_device
 from ..training.monitor import Watchers, check_trackers
+from ..training.processes import ProcessGroup
+
+# %% ../../nbs/runs/request.ipynb #5ed8ff43
+def _refuse(job: Job) -> None:
+    raise MgmoError(f"{job.folder} is damaged. Name its system and its code again, or drop it with --forget.")
+
+
+def _own_systems(run_dir: Path, direction: str) -> dict[str, list[TrainedModel]]:
+    "The models of each of the user's systems in a folder's results, if those are for this `direction`."
+    published = published_manifest(run_dir)
+    entries = live_manifest(run_dir).stages
+    systems: dict[str, list[TrainedModel]] = {}
+    for model in published.models if published and published.direction == direction else []:
+        entry = entries.get(model.stage)
+        if model.system not in OUR_SYSTEMS and entry and entry.is_whole(run_dir / "stages" / entry.folder):
+            stage = Stage(entry.name, _refuse, system=entry.system, seed=model.seed, folder=entry.folder)
+            trained = TrainedModel(model.system, direction, model.seed, stage, model.one_pass)
+            systems.setdefault(model.system, []).append(trained)
+    return systems
 
 # %% ../../nbs/runs/request.ipynb #c511e6e6
 @dataclass(frozen=True)
@@ -109,7 +132,7 @@ class Request:
             recipe = replace(recipe, augmentation=recipe.augmentation.but(share=0))
         if BT_SYSTEMS.keys() & recipe.run.systems:  # before gigabytes are fetched and read
             check_monolingual(recipe.data)
-        kept = kept_systems(self.run_dir, f"{recipe.data.source}-{recipe.data.target}") if keep else {}
+        kept = _own_systems(self.run_dir, f"{recipe.data.source}-{recipe.data.target}") if keep else {}
         for name in set(self.forget) - set(kept):
             offer = suggest(name, kept) if kept else "It has none."
             raise MgmoError(f"{name} is not a system of your own in {self.run_dir}, so it cannot be forgotten. {offer}")
@@ -123,10 +146,27 @@ class Request:
         plan.models()  # refuses a system that does not exist
         return plan
 
+    def cache(self, plans: Sequence[Plan], team: ProcessGroup | None = None) -> StageCache:
+        "The run folder's stages as they are now, ready to be asked about these plans."
+        manifest = live_manifest(self.run_dir)
+        cache = StageCache(self.run_dir, manifest, choose_device(self.device), team or ProcessGroup(), self.watchers)
+        for plan in plans:
+            adopt_old_stages(cache, plan, located(plan.recipe.data, self.run_dir), self.data_dir)
+        return cache
+
+    def built(self, plan: Plan, stages: Sequence[Stage]) -> list[Path]:
+        "The folders of some of a plan's stages. What the run folder lacks is made now, once no other run uses it."
+        cache = self.cache([plan])
+        if not all(map(cache.finished, stages)):
+            with claim(self.run_dir, wait=True):
+                (cache := self.cache([plan])).build(stages)
+        return [cache.path(stage) for stage in stages]
+
     def command(self, verb: str, more: Sequence[str] = ()) -> str:
         "The same request as a command line, without the folders of this machine."
         words = ["mgmo", *verb.split(), Path(self.recipe).name, *more]
         words += [word for key, value in self.changes.items() for word in ("--set", f"{key}={spell(value)}")]
+        words = list(map(without_folders, words))
         words += [word for path in loaded_plugins() for word in ("--plugin", path.name)]
         if self.scale != 1:
             words += ["--scale", f"{self.scale:g}"]

@@ -18,9 +18,9 @@ from ..core.files import read_table
 from ..core.messages import MgmoError
 from ..crt_bt import BT_SYSTEMS
 from ..metrics.intervals import COUNTS, in_blocks
-from ..pipeline.baseline import changed_values
 from ..pipeline.cache import StageCache
-from ..pipeline.stage import Stage, in_order
+from ..pipeline.modules import module_digests
+from ..pipeline.stage import Stage
 from ..report.sweeps import STUDIES
 from .plan import Plan, TrainedModel
 from .recipe import load_recipe, spell
@@ -28,7 +28,6 @@ from .recipe_files import parse_changes
 from .record import add_sweep
 from .request import Request, long_command
 from .run_folder import claim
-from .runner import adopt_released_stages
 from .tables import Tables
 from ..training.hardware import choose_device, own_random_state
 from ..training.processes import ProcessGroup, find_process_group
@@ -42,23 +41,24 @@ class _Point(NamedTuple):
 
 
 def _points(request: Request, vary: Sequence[str], paper: bool) -> list[_Point]:
-    plan = request.plan()
-    points = []
-    two_way = bool({"base", "bilingual", *BT_SYSTEMS} & set(plan.recipe.run.systems))
+    systems = load_recipe(request.recipe, request.changes).run.systems
+    two_way = bool({"base", "bilingual", *BT_SYSTEMS} & set(systems))
     asked = [
         (replace(request, changes={**request.changes, "run.systems": study.systems}), setting, study.values)
         for setting, study in STUDIES.items()
         if paper and setting.startswith("bt.") == two_way
     ]
     asked += [(request, *change) for text in vary for change in parse_changes([text]).items()]
-    for start, setting, values in asked:
-        for value in map(str.strip, values.split(",")):
-            changed = replace(start, changes={**start.changes, setting: value})
-            recipe = load_recipe(changed.recipe, changed.changes, changed.scale)
-            point = changed.plan(plan.corpus if recipe.data == plan.recipe.data else None)
-            section, _, name = setting.partition(".")
-            command = start.command("sweep", ["--vary", f"{setting}={value}"])
-            points.append(_Point(setting, spell(getattr(getattr(recipe, section), name)), point, command))
+    tried = [(start, setting, value.strip()) for start, setting, values in asked for value in values.split(",")]
+    changed = [replace(start, changes={**start.changes, setting: value}) for start, setting, value in tried]
+    recipes = [load_recipe(own.recipe, own.changes, own.scale) for own in changed]  # before the corpus is read
+    plan = request.plan()
+    points = []
+    for (start, setting, value), own, recipe in zip(tried, changed, recipes, strict=True):
+        point = own.plan(plan.corpus if recipe.data == plan.recipe.data else None)
+        section, _, name = setting.partition(".")
+        command = start.command("sweep", ["--vary", f"{setting}={value}"])
+        points.append(_Point(setting, spell(getattr(getattr(recipe, section), name)), point, command))
     return points
 
 # %% ../../nbs/runs/sweep.ipynb #c36c79f3
@@ -76,19 +76,17 @@ def _base(model: TrainedModel) -> Stage:
 
 
 def _context(point: _Point) -> str:
-    "What the points of one sweep have in common."
+    "What the points of one sweep have in common: the other settings, the text, and the code that trains and scores."
     free = {point.setting, "run.systems", "run.seeds", "run.one_seed"}
     fixed = [
         f"{section}.{key}={value}"
         for section, settings in vars(point.plan.recipe).items()
-        for key, value in changed_values(settings).items()
+        for key, value in settings.model_dump(exclude_defaults=True).items()
         if f"{section}.{key}" not in free and (section != "data" or point.setting.startswith("data."))
     ]
     if not point.setting.startswith("data."):
         fixed.append(point.plan.corpus.fingerprint)
-    stages = in_order(model.stage for model in point.plan.models())
-    fixed += sorted({digest for stage in stages for name, digest in stage.edited_code.items() if ":" in name})
-    return _hash(" ".join(fixed))
+    return _hash(" ".join([*fixed, *module_digests(["runs.plan"]).values()]))
 
 
 def _tables(point: _Point, cache: StageCache) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -97,12 +95,12 @@ def _tables(point: _Point, cache: StageCache) -> tuple[pd.DataFrame, pd.DataFram
     for model in point.plan.models():
         own, base = (_weights_hash(cache.path(stage) / model.direction) for stage in (model.stage, _base(model)))
         evaluation = point.plan.evaluation(model, "valid")
-        record = cache.record(model.stage)
-        name = _hash(own + evaluation.key)
+        entry, base_entry = cache.entry(model.stage), cache.entry(_base(model))
+        name = _hash(own + cache.entry(evaluation).folder)
         facts.append(
             {"system": model.system, "direction": model.direction, "seed": model.seed, "point": name}
-            | {"context": _context(point), "stage": model.stage.key, "base": _base(model).key, "base_hash": base}
-            | {key: record[key] for key in ("updates", "update_seconds", "hardware", "code")}
+            | {"context": _context(point), "stage": entry.folder, "base": base_entry.folder, "base_hash": base}
+            | {key: entry.facts[key] for key in ("updates", "update_seconds", "hardware", "code")}
         )
         for decoding, rows in read_table(cache.path(evaluation) / "sentences.csv").groupby("decoding", sort=False):
             blocks = pd.DataFrame(in_blocks(rows[COUNTS].to_numpy()), columns=COUNTS).rename_axis("block")
@@ -117,9 +115,8 @@ def _tables(point: _Point, cache: StageCache) -> tuple[pd.DataFrame, pd.DataFram
 def _sweep(request: Request, points: list[_Point], team: ProcessGroup) -> pd.DataFrame:
     models = [(point.plan, model) for point in points for model in point.plan.models()]
     bases = {_base(model).key: _base(model) for _, model in models}
-    with claim(request.run_dir) as stages:
-        cache = StageCache(stages, choose_device(request.device), team, request.watchers)
-        adopt_released_stages(request, points[0].plan, cache)
+    with claim(request.run_dir):
+        cache = request.cache([point.plan for point in points], team)
         # All else waits for the base models, so they get every core.
         cache.build(bases.values(), min(request.jobs, len(bases)))
         cache.build([stage for point in points for stage in point.plan.stages(["valid"])], request.jobs)

@@ -18,7 +18,6 @@ from ..core.files import read_json
 from ..metrics.intervals import brevity_penalty
 from ..metrics.scores import Scorer, literature_bleu
 from ..pipeline.cache import StageCache
-from ..pipeline.stage import Stage
 from .plan import Plan, TrainedModel
 from ..text.lines import read_lines
 
@@ -32,17 +31,17 @@ class Tables:
     "Reads what a plan's stages left in their cache."
 
     plan: Plan
-    workshop: StageCache
+    cache: StageCache
 
     def hypotheses(self, model: TrainedModel, split: str) -> dict[str, list[str]]:
         "A model's translations, for each way of decoding."
-        folder = self.workshop.path(self.plan.evaluation(model, split))
+        folder = self.cache.path(self.plan.evaluation(model, split))
         names = [row["decoding"] for row in read_json(folder / "scores.json")]
         return {name: list(read_lines(folder / f"{name}.txt")) for name in names}
 
     def _added(self, model: TrainedModel, split: str, decoding: str) -> dict[str, float]:
         stages = self.plan.added_metrics(model, split).items()
-        return {name: read_json(self.workshop.path(stage) / "scores.json")[decoding] for name, stage in stages}
+        return {name: read_json(self.cache.path(stage) / "scores.json")[decoding] for name, stage in stages}
 
     def _literature(self, model: TrainedModel, split: str, decoding: str) -> dict[str, float | str]:
         if not (variant := self.plan.recipe.run.literature_bleu):
@@ -60,14 +59,15 @@ class Tables:
             | self._added(model, split, row["decoding"])
             for model in self.plan.models()
             for split in splits
-            for row in read_json(self.workshop.path(self.plan.evaluation(model, split)) / "scores.json")
+            for row in read_json(self.cache.path(self.plan.evaluation(model, split)) / "scores.json")
         )
         return table.assign(brevity_penalty=brevity_penalty(table.length_ratio.to_numpy())).round(4)
 
-    def _curves_of(self, stage: Stage) -> list[list[Any]]:
+    def _curves_of(self, folder: str) -> list[list[Any]]:
         "A model that was trained on counts its updates from the start."
-        own = read_json(self.workshop.path(stage) / "curves.json")
-        before = self._curves_of(stage.inputs["previous"]) if "previous" in stage.inputs else []
+        own = read_json(self.cache.run_dir / "stages" / folder / "curves.json")
+        previous = self.cache.manifest.stages[folder].reads.get("previous")
+        before = self._curves_of(previous) if previous else []
         start = before[-1][0] if before else 0
         return before + [[start + update, *rest] for update, *rest in own]
 
@@ -76,12 +76,12 @@ class Tables:
             {**_label(model), "update": update, "figure": figure, "value": float(f"{value:.5g}")}
             for model in self.plan.models()
             if model.direction == self.plan.direction  # two directions that train together have one curve
-            for update, figure, value in self._curves_of(model.stage)
+            for update, figure, value in self._curves_of(self.cache.entry(model.stage).folder)
         )
 
     def of_test(self, model: TrainedModel, name: str, split: str = "test") -> pd.DataFrame:
         "The `sentences` or `confidence` table of a model's test translations."
-        return pd.read_csv(self.workshop.path(self.plan.evaluation(model, split)) / f"{name}.csv")
+        return pd.read_csv(self.cache.path(self.plan.evaluation(model, split)) / f"{name}.csv")
 
     def confidence(self) -> pd.DataFrame:
         return pd.DataFrame(
@@ -93,7 +93,8 @@ class Tables:
     def stages(self) -> pd.DataFrame:
         "What each stage cost, and where it ran."
         systems = {model.stage.name: model.system for model in self.plan.models()}
-        rows = [{"stage": s.key, "system": systems.get(s.name), **self.workshop.record(s)} for s in self.plan.stages()]
+        entries = map(self.cache.entry, self.plan.stages())
+        rows = [{"stage": entry.folder, "system": systems.get(entry.name), **entry.facts} for entry in entries]
         columns = "stage system seconds updates update_seconds precision kept note peak_memory_gb hardware code"
         table = pd.DataFrame(rows, columns=[*columns.split(), "epochs", "parameters"])
         return table.astype({"updates": "Int64", "parameters": "Int64"})

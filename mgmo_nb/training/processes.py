@@ -77,10 +77,10 @@ class ProcessGroup:
                     return content
                 function(*content, self)
 
-    def call(self, function: Callable[..., object], *arguments: object) -> None:
+    def call(self, function: Callable[..., _T], *arguments: object) -> _T:
         "From within `lead`'s work: have each process run `function(*arguments, team)`."
         self.gather((function, arguments))
-        function(*arguments, self)
+        return function(*arguments, self)
 
 # %% ../../nbs/training/processes.ipynb #4c244189
 def launched() -> bool:
