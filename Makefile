@@ -53,7 +53,7 @@ DEVICE ?= cuda
 CHECK = $(or $(RECIPE),multi30k) --device $(DEVICE) --run-dir runs/gpu-check $(ARGS)
 gpu-check: $(READY)
 	mkdir -p $(RECORD)
-	$(BIN)/pytest --quiet -m gpu tests/test_devices.py > $(RECORD)/tests.txt; status=$$?; cat $(RECORD)/tests.txt; \
+	$(BIN)/pytest --quiet -m gpu tests/training/test_devices.py > $(RECORD)/tests.txt; status=$$?; cat $(RECORD)/tests.txt; \
 	$(BIN)/mgmo run $(CHECK) --record $(RECORD) --overwrite || status=1; \
 	$(BIN)/mgmo bench all $(CHECK) --rounds 8 --record $(RECORD)/bench.csv --overwrite || status=1; \
 	exit $$status

@@ -322,14 +322,14 @@ class BackTranslation(Objective):
         kl = share * kl
         return {"loss": reconstruction + settings.alpha * kl, "reconstruction": reconstruction, "kl": kl}
 
-    def news(self, batch: Pairs | Monolingual) -> tuple[int, Tensor, Tensor] | None:
+    def state_change(self, batch: Pairs | Monolingual) -> tuple[int, Tensor, Tensor] | None:
         "The latents just written, so that several processes keep one memory."
         if isinstance(batch, Pairs):
             return None
         return batch.side, batch.rows.cpu(), cast(LatentMemory, self.memories[batch.side]).read(batch.rows).cpu()
 
-    def hear(self, news: tuple[int, Tensor, Tensor]) -> None:
-        side, rows, latents = news
+    def apply_state_change(self, change: tuple[int, Tensor, Tensor]) -> None:
+        side, rows, latents = change
         memory = cast(LatentMemory, self.memories[side])
         memory.write(rows.to(memory.ids.device), latents.to(memory.ids.device))
 

@@ -13,7 +13,9 @@ from mgmo_nb.cli import main
 from mgmo_nb.training.trainer import Stepper
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["mgmo_nb.cli", "mgmo_nb.runs.sweep", "torch._dynamo", "torch.distributed.tensor"])
+FORKS.set_forkserver_preload(
+    ["mgmo_nb.cli", "mgmo_nb.runs.sweep", "mgmo_nb.runs.runner", "torch._dynamo", "torch.distributed.tensor"]
+)
 
 
 def _run(arguments, folder, environment, limits):

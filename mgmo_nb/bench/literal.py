@@ -7,7 +7,6 @@ __all__ = ['k_copy_loss']
 
 # %% ../../nbs/bench/literal.ipynb #a13014b3
 import torch
-from nltk.translate.gleu_score import sentence_gleu
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -34,6 +33,8 @@ def _choose(length: int, gamma: float) -> set[int]:
 
 
 def _reward(hypothesis: list[int], reference: list[int], masked: set[int], settings: MgmoSettings) -> float:
+    from nltk.translate.gleu_score import sentence_gleu  # of the extra `bench`
+
     h, y = ([MASK if t in masked else token for t, token in enumerate(ids)] for ids in (hypothesis, reference))
     if settings.boundaries and settings.strategy in ("N&P", "P&P"):
         y = [MASK, *(token if t < len(h) else MASK for t, token in enumerate([*y, EOS]))]

@@ -8,6 +8,7 @@ __all__ = ['benchmark', 'format_benchmark']
 # %% ../../nbs/bench/suite.ipynb #9e58f8c3
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import pandas as pd
@@ -54,6 +55,8 @@ def benchmark(
     if work == "all" and (fault := ctranslate2_fault(bench.device)):
         say(f"{fault}, so the benchmark at base size is left out.")
         names.remove("base")
+    if {"mgmo", "gleu"} & set(names) and not find_spec("nltk"):
+        raise MgmoError("This benchmark's peer is NLTK: pip install 'mgmo_nb[bench]'.")
     origin = {"hardware": describe(bench.device), "code": code_version()}
     if work == "corpus":
         return bench_corpus(pairs).assign(**origin, command=f"mgmo bench corpus --pairs {pairs}")

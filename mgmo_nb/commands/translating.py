@@ -178,8 +178,14 @@ def translate_command(
         _write(blocks, output)
 
 
-def models_command(name: Annotated[str | None, Argument(help="Show this model's card.")] = None) -> None:
+def models_command(
+    name: Annotated[str | None, Argument(help="Show this model's card: a name, or a model folder.")] = None,
+) -> None:
     "List the pretrained models that come with the package."
+    if name and not (find_model(name) / "card.json").is_file():
+        from mgmo_nb.runs.packing import format_own_card
+
+        return print(format_own_card(find_model(name)))
     print(format_card(name) if name else format_models())
 
 
@@ -191,4 +197,5 @@ def export_command(
     "Convert a model for a faster engine. A CMLM or a CTC model goes to ONNX Runtime, and a teacher to CTranslate2."
     from mgmo_nb.inference.exporting import export_model
 
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that its temporary folder goes
     export_model(model_dir, out_dir, int8)

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..core.files import read_versioned, write_json
 from ..core.messages import MgmoError
-from .backend import About, Backend
+from .backend import Backend, ModelMetadata
 from .ctranslate_backend import CTranslate2Backend
 from .onnx_backend import OnnxBackend
 from ..text.tokenizer import Tokenizer
@@ -27,7 +27,7 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def describe_export(folder: Path, about: About, **facts: Any) -> None:
+def describe_export(folder: Path, about: ModelMetadata, **facts: Any) -> None:
     "Write `export.json` beside the engine's files."
     hashes = {path.name: _sha256(path) for path in sorted(folder.iterdir())}
     write_json(folder / "export.json", {"format": _FORMAT, **facts, "about": dict(about), "sha256": hashes})
@@ -50,7 +50,7 @@ def _in_ctranslate2(folder: Path, device: str, facts: dict[str, Any]) -> Backend
 _ENGINES = {"onnxruntime": _in_onnxruntime, "ctranslate2": _in_ctranslate2}
 
 
-def open_export(folder: Path, device: str = "auto") -> tuple[Backend, Tokenizer, About]:
+def open_export(folder: Path, device: str = "auto") -> tuple[Backend, Tokenizer, ModelMetadata]:
     "Check an export's files, and start its engine. `auto` is the CPU."
     if not (folder / "export.json").is_file():
         raise MgmoError(f"{folder} has no export.json: it is damaged, or from an earlier release. Export it again.")
@@ -63,7 +63,7 @@ def open_export(folder: Path, device: str = "auto") -> tuple[Backend, Tokenizer,
         if not find_spec(facts["engine"]):
             raise MgmoError(f"{folder} needs an engine that is not installed: pip install {facts['engine']}.")
         backend = start(folder, "cpu" if device == "auto" else device, facts)
-        return backend, Tokenizer.load(folder), About(**facts["about"])
+        return backend, Tokenizer.load(folder), ModelMetadata(**facts["about"])
     except MgmoError:
         raise
     except Exception as error:  # each engine has errors of its own

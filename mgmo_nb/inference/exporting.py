@@ -6,13 +6,14 @@
 __all__ = ['export_model']
 
 # %% ../../nbs/inference/exporting.ipynb #7e52cfdb
+import shutil
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
-from ..core.files import write_bytes
 from ..core.messages import MgmoError
 from .ctranslate import export_teacher
 from .export_folder import describe_export
@@ -21,18 +22,25 @@ from .onnx_graphs import ONNX_GRAPHS, export_onnx
 from .translator import Translator
 from ..models.decoding import Decoding
 from ..models.teacher import Teacher
-from ..text.tokenizer import FIRST_TOKEN
+from ..text.tokenizer import FIRST_TOKEN, Tokenizer
 
 # %% ../../nbs/inference/exporting.ipynb #500af522
+def _to_ctranslate2(model: Any, tokenizer: Tokenizer, folder: Path, int8: bool) -> None:
+    export_teacher(model, tokenizer.pieces(range(len(tokenizer))), folder, int8)
+
+
+def _to_onnx(model: Any, tokenizer: Tokenizer, folder: Path, int8: bool) -> None:
+    export_onnx(model, folder, int8)
+
+
+_EXPORTERS = {Teacher.kind: ("ctranslate2", _to_ctranslate2), **dict.fromkeys(ONNX_GRAPHS, ("onnxruntime", _to_onnx))}
+
+
 def _write(translator: Translator, folder: Path, int8: bool) -> None:
     model = translator.model
-    tokenizer = translator.tokenizer
-    if model.one_pass:
-        export_onnx(model, folder, int8)
-    else:
-        export_teacher(model, tokenizer.pieces(range(len(tokenizer))), folder, int8)
-    tokenizer.save(folder)
-    engine = "onnxruntime" if model.one_pass else "ctranslate2"
+    engine, export = _EXPORTERS[model.kind]
+    export(model, translator.tokenizer, folder, int8)
+    translator.tokenizer.save(folder)
     describe_export(folder, translator.about, engine=engine, kind=model.kind, max_tokens=model.max_tokens, int8=int8)
 
 
@@ -49,11 +57,13 @@ def export_model(model_dir: Path, folder: Path, int8: bool = False) -> None:
     "Write a new folder that `Translator.load` opens without PyTorch."
     translator = Translator(*load_model(Path(model_dir)))
     folder = Path(folder).expanduser()
-    if translator.model.kind not in (Teacher.kind, *ONNX_GRAPHS):
+    if translator.model.kind not in _EXPORTERS:
         raise MgmoError(f"{model_dir} is a {translator.model.kind} model. A teacher, cmlm or ctc can be exported.")
     if folder.is_file() or any(folder.glob("*")):
         raise MgmoError(f"{folder} is in the way. Name a new or an empty folder.")
-    with TemporaryDirectory() as scratch:
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".export-", dir=folder.parent) as scratch:  # beside it, for the rename
         _write(translator, written := Path(scratch, "float32"), int8=False)
         if (share := _agreement(translator, written)) < 0.9:
             raise MgmoError(
@@ -63,5 +73,8 @@ def export_model(model_dir: Path, folder: Path, int8: bool = False) -> None:
         if int8:
             _write(translator, written := Path(scratch, "int8"), int8=True)
             _agreement(translator, written)
-        for path in sorted(written.iterdir(), key=lambda path: path.name == "export.json"):  # that one last
-            write_bytes(folder / path.name, path.read_bytes())
+        if folder.is_dir():  # it stays, since it may be a mount or a shell's working folder
+            for path in sorted(written.iterdir(), key=lambda path: path.name == "export.json"):  # that one last
+                shutil.move(path, folder)
+        else:
+            written.rename(folder)

@@ -20,7 +20,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..core.files import read_versioned, write_json
 from ..core.messages import MgmoError
-from .backend import About, Backend, Hypothesis, Ids, without_scores
+from .backend import Backend, Hypothesis, Ids, ModelMetadata, without_scores
 from .huggingface_settings import HuggingFaceSettings
 from ..models.decoding import Decoding
 from ..text.languages import base_language
@@ -56,7 +56,7 @@ def _where(name: str, settings: HuggingFaceSettings) -> dict[str, Any]:
     return {"pretrained_model_name_or_path": place, "revision": settings.revision or "main", "trust_remote_code": False}
 
 
-def pinned(name: str, settings: HuggingFaceSettings, about: About) -> tuple[str, HuggingFaceSettings, str]:
+def pinned(name: str, settings: HuggingFaceSettings, about: ModelMetadata) -> tuple[str, HuggingFaceSettings, str]:
     "Check a model without its weights. Gives its whole name, settings that leave nothing open, and its fingerprint."
     folder = Path(name.removeprefix("hf:")).expanduser()
     name = str(folder.resolve()) if folder.is_dir() else name
@@ -88,20 +88,20 @@ def pinned(name: str, settings: HuggingFaceSettings, about: About) -> tuple[str,
     return name, settings, f"{version} {settings.prefix} {settings.source_code} {settings.target_code}"
 
 
-def write_reference(folder: Path, name: str, settings: HuggingFaceSettings, about: About) -> None:
+def write_reference(folder: Path, name: str, settings: HuggingFaceSettings, about: ModelMetadata) -> None:
     "Write a folder that `Translator.load` opens."
     content = {"format": _FORMAT, "model": name, "settings": dict(settings), "about": dict(about)}
     write_json(folder / "huggingface.json", content)
 
 
-def open_reference(folder: Path, device: str | torch.device) -> tuple[Backend, Any, About]:
+def open_reference(folder: Path, device: str | torch.device) -> tuple[Backend, Any, ModelMetadata]:
     "The model that such a folder names, with its tokenizer."
     content = read_versioned(folder / "huggingface.json", _FORMAT)
     try:
         name, settings, about = (
             str(content["model"]),
             HuggingFaceSettings(**content["settings"]),
-            About(**content["about"]),
+            ModelMetadata(**content["about"]),
         )
     except (KeyError, TypeError) as error:
         raise MgmoError(f"{folder / 'huggingface.json'} is damaged ({error}). Restore it from a copy.") from None
@@ -222,5 +222,5 @@ class HuggingFaceBackend(Backend):
         found = list(zip(scores, map(without_scores, targets), strict=True))
         return [found[start : start + count] for start in range(0, len(found), count)]
 
-    def save(self, folder: Path, tokenizer: Any, about: About) -> None:
+    def save(self, folder: Path, tokenizer: Any, about: ModelMetadata) -> None:
         write_reference(folder, self.name, self.settings, about)

@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 
 from ..core.files import read_versioned, write_bytes, write_json
 from ..core.messages import MgmoError
-from .backend import About
+from .backend import ModelMetadata
 from .export_folder import is_export
 from .huggingface_settings import is_huggingface
 from .pretrained import find_model
@@ -57,7 +57,9 @@ def _from_bytes(stored: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     return {name: x * stored[name + _SCALE] if x.dtype == torch.int8 else x for name, x in weights.items()}
 
 
-def save_model(folder: Path, model: Transformer, tokenizer: Tokenizer, about: About, int8: bool = False) -> None:
+def save_model(
+    folder: Path, model: Transformer, tokenizer: Tokenizer, about: ModelMetadata, int8: bool = False
+) -> None:
     "Write a model folder. The config comes last, so a folder that has one is whole."
     tokenizer.save(folder)
     weights = _in_bytes(model.state_dict()) if int8 else model.state_dict()
@@ -74,7 +76,7 @@ def save_model(folder: Path, model: Transformer, tokenizer: Tokenizer, about: Ab
     write_json(folder / "config.json", config)
 
 
-def load_model(folder: Path) -> tuple[Transformer, Tokenizer, About]:
+def load_model(folder: Path) -> tuple[Transformer, Tokenizer, ModelMetadata]:
     "Read a model folder or a pretrained model, onto the CPU and ready to translate."
     folder = find_model(folder)
     if is_export(folder):
@@ -109,7 +111,7 @@ def load_model(folder: Path) -> tuple[Transformer, Tokenizer, About]:
         with torch.random.fork_rng([]):  # building a model draws its weights, which must not disturb the caller's
             model = KINDS[config["kind"]](size, len(tokenizer), max_tokens)
         model.load_state_dict(weights)
-        return model.eval(), tokenizer, About(**config["about"])
+        return model.eval(), tokenizer, ModelMetadata(**config["about"])
     except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError, MgmoError) as error:
         reason = f"{type(error).__name__}: {str(error).splitlines()[0]}"
         raise MgmoError(f"{folder} is damaged, or not a model of ours ({reason}). Restore it from a copy.") from error

@@ -42,7 +42,8 @@ def hide(sentence: str, spans: Sequence[Span], taught: Container[str]) -> tuple[
     placeholders = placeholders_in_turn()
     spare_digits = cycle(chain((digits for digits in _TWO_DIGITS if digits not in sentence), _TWO_DIGITS))
     padded = f" {sentence} "
-    parts, hidden, done = [], [], 0
+    parts: list[str] = []
+    hidden, done = [], 0
     for kind, start, end in spans:
         text = sentence[start:end]
         if kind in taught:

@@ -12,7 +12,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from .backend import About
+from .backend import ModelMetadata
 from .protection import Hidden, hide, restore
 from .sentences import halves, split_sentences
 from .spans import Span, SpanFinder
@@ -63,7 +63,7 @@ _SHORT = 4  # words
 class TextPath:
     "Prepares lines for one model."
 
-    def __init__(self, tokenizer: Tokenizer, about: About, max_tokens: int) -> None:
+    def __init__(self, tokenizer: Tokenizer, about: ModelMetadata, max_tokens: int) -> None:
         self.tokenizer = tokenizer
         self.about = about
         self.max_tokens = max_tokens

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..data import pad
-from .backend import About, Backend, Hypothesis, Ids
+from .backend import Backend, Hypothesis, Ids, ModelMetadata
 from .model_folder import load_model, save_model
 from ..models.decoding import Decoding
 from ..models.transformer import Output, Transformer
@@ -68,11 +68,11 @@ class TorchBackend(Backend):
     def score(self, sources: Sequence[Ids], targets: Sequence[Ids]) -> list[float]:
         return self.model.score(self._padded(sources), self._padded(targets)).sum(1).tolist()
 
-    def save(self, folder: Path, tokenizer: Tokenizer, about: About) -> None:
+    def save(self, folder: Path, tokenizer: Tokenizer, about: ModelMetadata) -> None:
         save_model(folder, self.model, tokenizer, about)
 
 
-def open_model(folder: Path, device: str | torch.device) -> tuple[Transformer, Tokenizer, About]:
+def open_model(folder: Path, device: str | torch.device) -> tuple[Transformer, Tokenizer, ModelMetadata]:
     "`load_model`, onto a device."
     model, tokenizer, about = load_model(folder)
     return model.to(choose_device(device)), tokenizer, about

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..core.messages import MgmoError, warn
-from .backend import About, Backend, Hypothesis, Ids
+from .backend import Backend, Hypothesis, Ids, ModelMetadata
 from .export_folder import is_export, open_export
 from .faults import Faults
 from .pretrained import find_model
@@ -89,7 +89,7 @@ class Translator:
 
     model: Any  # a `Transformer`, or the `Backend` of an export
     tokenizer: Tokenizer
-    about: About
+    about: ModelMetadata
 
     @classmethod
     def load(cls, model_dir: str | Path, device: Any = "auto") -> Self:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from ..data import Batch
-from ..inference.backend import About
+from ..inference.backend import ModelMetadata
 from ..inference.translator import RANKING_LENGTH_WEIGHT, Translator
 from ..metrics.scores import corpus_bleu
 from ..models.decoding import Decoding, collapse_repeats
@@ -106,7 +106,7 @@ class ToyCorpus:
 
     def translate(self, model: Transformer, sentences: Sequence[str], passes: int = 1) -> list[str]:
         "As the model writes them, with no repeats removed."
-        translator = Translator(model, self.tokenizer, About(source="en", target="de"))
+        translator = Translator(model, self.tokenizer, ModelMetadata(source="en", target="de"))
         return translator.translate(sentences, passes=passes, collapse=False, raw=True)
 
     def bleu(self, model: Transformer) -> float:

@@ -46,9 +46,9 @@ class Objective(nn.Module):
         "Each figure is this batch's share of the update's mean, so that the shares add up."
         raise NotImplementedError
 
-    def news(self, batch: Any) -> Any:
-        "What `forward(batch)` has changed in this module, such as a memory, that other processes must hear of."
+    def state_change(self, batch: Any) -> Any:
+        "What `forward(batch)` has changed in this module, such as a memory, that other processes must copy."
         return None
 
-    def hear(self, news: Any) -> None:
-        "Make the change that another process's `news` tells of."
+    def apply_state_change(self, change: Any) -> None:
+        "Make the change that another process's `state_change` gave."

@@ -24,7 +24,7 @@ from .manifest import LIVE_MANIFEST, Manifest, StageEntry
 from .stage import Job, Stage, in_order, short_hash
 from .workers import run_side_by_side
 from ..training.hardware import code_version, describe, peak_memory_gb, tune_memory
-from ..training.monitor import Watchers
+from ..training.monitor import Callbacks
 from ..training.processes import ProcessGroup
 
 # %% ../../nbs/pipeline/cache.ipynb #6fdaec10
@@ -66,21 +66,21 @@ def _explain(manifest: Manifest, new: StageEntry) -> None:
 
 # %% ../../nbs/pipeline/cache.ipynb #c17dfc5d
 def _make(
-    make: Callable[..., Mapping[str, Any] | None], job: Job, inputs: dict[str, Any], team: ProcessGroup
+    make: Callable[..., Mapping[str, Any] | None], job: Job, inputs: dict[str, Any], processes: ProcessGroup
 ) -> dict[str, Any]:
     "Call a stage's function, and give the facts for its entry."
     tune_memory()
-    if team.leads:
+    if processes.leads:
         job.folder.mkdir(parents=True, exist_ok=True)
         for unfinished in list(job.folder.rglob(".*.partial")):  # which a process left when it was killed
             unfinished.unlink()
     started = time.perf_counter()
-    watchers = job.watchers if team.leads else Watchers()
-    if watchers.log_dir:
-        watchers = replace(watchers, log_dir=watchers.log_dir / job.folder.name)
+    callbacks = job.callbacks if processes.leads else Callbacks()
+    if callbacks.log_dir:
+        callbacks = replace(callbacks, log_dir=callbacks.log_dir / job.folder.name)
     try:
         with working_on(job.name), interruptible():
-            facts = make(replace(job, team=team, watchers=watchers), **inputs) or {}
+            facts = make(replace(job, processes=processes, callbacks=callbacks), **inputs) or {}
     except (MemoryError, RuntimeError) as error:
         if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(error):
             raise
@@ -92,7 +92,7 @@ def _make(
         "seconds": round(time.perf_counter() - started, 1),
         **facts,
         "peak_memory_gb": round(peak_memory_gb(), 2),
-        "hardware": f"{team.size} × {describe(job.device)}" if team.size > 1 else describe(job.device),
+        "hardware": f"{processes.size} × {describe(job.device)}" if processes.size > 1 else describe(job.device),
         "code": code_version(),
     }
 
@@ -109,8 +109,8 @@ class StageCache:
     run_dir: Path
     manifest: Manifest
     device: torch.device
-    team: ProcessGroup = ProcessGroup()
-    watchers: Watchers = Watchers()
+    processes: ProcessGroup = ProcessGroup()
+    callbacks: Callbacks = Callbacks()
     _entries: dict[str, StageEntry] = field(default_factory=dict)  # by the stages' keys
 
     def new_entry(self, stage: Stage) -> StageEntry:
@@ -180,20 +180,20 @@ class StageCache:
 
         here = {stage.key for stage in in_order(waiting if jobs == 1 else filter(_reads_users_text, waiting))}
         for stage in [stage for stage in waiting if stage.key in here]:
-            group = self.team if hasattr(stage.make, "together") else ProcessGroup()
-            finish(stage, group.call(_make, *self._call(stage, self.watchers)))
+            group = self.processes if hasattr(stage.make, "together") else ProcessGroup()
+            finish(stage, group.call(_make, *self._call(stage, self.callbacks)))
             waiting.remove(stage)
             if waiting and stop_is_due():
                 stop()
         by_key = {stage.key: stage for stage in waiting}
-        unseen = replace(self.watchers, draw=None)  # a worker cannot draw in the notebook
+        unseen = replace(self.callbacks, draw=None)  # a worker cannot draw in the notebook
         calls = {key: (*self._call(stage, unseen), ProcessGroup()) for key, stage in by_key.items()}
         needs = {key: {need.key for need in stage.needs.values()} for key, stage in by_key.items()}
         share_gpus = self.device == torch.device("cuda")
         run_side_by_side(_make, calls, needs, jobs, share_gpus, lambda key, facts: finish(by_key[key], facts))
 
     def _announce(self, every: list[Stage], waiting: list[Stage], jobs: int) -> None:
-        if jobs > 1 and self.team.size > 1:
+        if jobs > 1 and self.processes.size > 1:
             raise MgmoError("Processes that were launched together share each stage. Leave out --jobs.")
         if jobs > 1 and not loaded_plugins() and any(stage.runs_users_code for stage in waiting):
             raise MgmoError("Other processes cannot see code that you added here. Leave out jobs, or make it a plugin.")
@@ -207,6 +207,6 @@ class StageCache:
             elif not any(need in waiting for need in stage.needs.values()):  # the others follow from these
                 _explain(self.manifest, self.entry(stage))
 
-    def _call(self, stage: Stage, watchers: Watchers) -> tuple[Any, ...]:
+    def _call(self, stage: Stage, callbacks: Callbacks) -> tuple[Any, ...]:
         inputs = {**stage.inputs, **{name: self.path(need) for name, need in stage.needs.items()}}
-        return stage.make, Job(stage.name, self.path(stage), self.device, watchers=watchers), inputs
+        return stage.make, Job(stage.name, self.path(stage), self.device, callbacks=callbacks), inputs

@@ -19,7 +19,7 @@ import torch
 from ..core.settings import Settings
 from .fingerprint import CodeDescription, describe_code
 from .modules import module_digests
-from ..training.monitor import Watchers
+from ..training.monitor import Callbacks
 from ..training.processes import ProcessGroup
 
 # %% ../../nbs/pipeline/stage.ipynb #4997f538
@@ -30,8 +30,8 @@ class Job:
     name: str
     folder: Path
     device: torch.device
-    team: ProcessGroup = ProcessGroup()
-    watchers: Watchers = Watchers()
+    processes: ProcessGroup = ProcessGroup()
+    callbacks: Callbacks = Callbacks()
 
 
 _Make = TypeVar("_Make", bound=Callable[..., Any])
@@ -97,7 +97,7 @@ class Stage:
 
     @cached_property
     def _flat(self) -> dict[str, tuple[str, bool]]:
-        flat = {}
+        flat: dict[str, tuple[str, bool]] = {}
         for name in sorted(self.inputs.keys() - self.needs.keys()):
             flat |= _flatten(name, self.inputs[name])
         if self.runs_users_code:

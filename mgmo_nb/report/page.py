@@ -45,9 +45,10 @@ _TEMPLATE = """\
 {% macro figure(name) %}{{ shown[name].markup | safe }}{% endmacro -%}
 {{ head | safe }}
 <h1>{{ results.name }}, {{ results.directions }}</h1>
-<p><code>{{ manifest.command }}</code><br>{{ manifest.date }} · {{ hardware | join("; ") }} · code {{ manifest.code }}</p>
-<p>{% if manifest.synthetic %}<b>This corpus is synthetic.</b> A source has many right translations and one reference, so
-even right output scores far below 100 BLEU. {% endif %}{{ notes | join(" ") }}</p>
+<p><code>{{ manifest.command }}</code><br>
+{{ manifest.date }} · {{ hardware | join("; ") }} · code {{ manifest.code }}</p>
+<p>{% if manifest.synthetic %}<b>This corpus is synthetic.</b> A source has many right translations and one
+reference, so even right output scores far below 100 BLEU. {% endif %}{{ notes | join(" ") }}</p>
 
 <h2>Scores on the test set</h2>
 {{ show(results.summary()) }}
@@ -168,6 +169,8 @@ def write_report(results: Results, figures: bool = False) -> dict[str, Figure]:
         samples=_samples(results, scores),
         recipe="\n".join(map(without_folders, read_lines(results.path("recipe.ini")))),
     )
+    if (home := results.home or results.folder).is_absolute():  # in the commands that it suggests
+        page = page.replace(escape(str(home)), "RUN")
     write_lines(results.folder / "report.html", [page])
     for name, figure in shown.items() if figures else ():
         figure.save(results.folder / "figures", name)

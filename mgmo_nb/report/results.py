@@ -201,11 +201,9 @@ class Results:
 
     def command(self, verb: str, *more: str) -> str:
         "The `mgmo` command that adds to these results, with their own settings."
-        home = (self.home or self.folder).resolve()
-        if (home / "stages").is_dir() or self.manifest.pooled:
-            is_near = home.is_relative_to(Path.cwd()) and not self.manifest.pooled
-            run_dir = home.relative_to(Path.cwd()) if is_near else Path("RUN")  # no other folder is named
-            return shlex.join(["mgmo", verb, str(run_dir / "recipe.ini"), "--run-dir", str(run_dir), *more])
+        home = Path("RUN") if self.manifest.pooled else self.home or self.folder
+        if self.manifest.pooled or (home / "stages").is_dir():
+            return shlex.join(["mgmo", verb, str(home / "recipe.ini"), "--run-dir", str(home), *more])
         record = ["--record", f"results/{self.folder.name}"]
         if verb == "run":
             record.append("--add")

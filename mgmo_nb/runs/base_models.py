@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from ..core.messages import MgmoError
-from ..inference.backend import About
+from ..inference.backend import ModelMetadata
 from ..inference.ctranslate import has_ctranslate2, need_ctranslate2
 from ..inference.huggingface_settings import HuggingFaceSettings, is_huggingface
 from ..inference.model_folder import KINDS
@@ -93,7 +93,9 @@ class BaseModels:
         "The teacher, if it is from Hugging Face."
         name, settings = self.recipe.run.teacher_model, self.recipe.huggingface
         if is_huggingface(name):
-            return HuggingFaceModel.open(name, settings, About(source=self.corpus.source, target=self.corpus.target))
+            return HuggingFaceModel.open(
+                name, settings, ModelMetadata(source=self.corpus.source, target=self.corpus.target)
+            )
         if settings != HuggingFaceSettings():
             raise MgmoError("[huggingface] is set, but no such teacher is. Add --set run.teacher_model=hf:OWNER/NAME.")
         return None

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -45,9 +46,15 @@ def _old_entry(folder: Path) -> StageEntry:
     return entry
 
 
+def _noted_keys(run_dir: Path) -> dict[str, str]:
+    "The name by which `0292e3d` knew each folder, which is not its own if that commit adopted it from `ba8a1d7`."
+    return {path.parent.name: read_json(path)["key"] for path in run_dir.glob("stages/*/in_force.json")}
+
+
 def _old_models(folder: Path, direction: str) -> list[ModelEntry]:
     scores = read_table(folder / "scores.csv")
-    stages = {name.rpartition("-")[0]: name for name in read_table(folder / "stages.csv").stage}
+    folders = {key: name for name, key in _noted_keys(folder).items()}
+    stages = {key.rpartition("-")[0]: folders.get(key, key) for key in read_table(folder / "stages.csv").stage}
     models: list[ModelEntry] = []
     for (system, way, seed), rows in scores.groupby(["system", "direction", "seed"], sort=False):
         is_first = way == direction and system not in {model.folder for model in models}
@@ -95,7 +102,10 @@ _OLD_NAMES = {
 }
 
 
-def _old_parts(value: Any, coarse: bool) -> Parts:
+def _old_parts(value: Any, coarse: bool, old_names: bool) -> Parts:
+    "With `old_names`, as if a user's code still called our definitions by those."
+    if old_names and isinstance(value, str):
+        return parts_of(_OLD_NAMES.get(value, value))
     if isinstance(value, FunctionType | type) and is_ours(value):
         label, parts = parts_of(value)
         return _OLD_NAMES.get(label, label), parts
@@ -114,10 +124,12 @@ def _hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:10]
 
 
-def _own_code(stage: Stage) -> dict[str, Any]:
+def _own_code(stage: Stage, old_names: bool) -> dict[str, Any]:
     "What a user's kind of model or reward added to a stage's inputs."
     named = [code for value in stage.inputs.values() if callable(value) for code in describe_code(value).named]
-    described = [describe_code(code, partial(_old_parts, coarse=False)) for code in [*stage.method, *named]]
+    described = [
+        describe_code(code, partial(_old_parts, coarse=False, old_names=old_names)) for code in [*stage.method, *named]
+    ]
     added = "".join(code.fingerprint for code in described if code.is_users)
     return {"edited code": {"your own code": _hash(added)}} if added else {}
 
@@ -136,7 +148,9 @@ def _first_inputs(stage: Stage, plan: Plan) -> dict[str, Any]:
     return inputs
 
 
-def _old_keys(plan: Plan, stages: Iterable[Stage], first: bool, renamed: dict[str, str]) -> dict[str, str]:
+def _old_keys(
+    plan: Plan, stages: Iterable[Stage], renamed: dict[str, str], first: bool, old_names: bool = False
+) -> dict[str, str]:
     "Each stage's name at `ba8a1d7`, if `first`, or else at `0292e3d`."
     keys: dict[str, str] = {}
 
@@ -144,13 +158,13 @@ def _old_keys(plan: Plan, stages: Iterable[Stage], first: bool, renamed: dict[st
         if isinstance(value, Settings):
             return value.model_dump(exclude_defaults=True)
         if callable(value):
-            return describe_code(value, partial(_old_parts, coarse=first)).fingerprint
+            return describe_code(value, partial(_old_parts, coarse=first, old_names=old_names)).fingerprint
         return keys[value.key] if isinstance(value, Stage) else value.fingerprint
 
     for stage in in_order(stages):
         inputs = _first_inputs(stage, plan) if first else stage.inputs
         name = "data" if first and stage.name == "monolingual" else stage.name
-        identity = json.dumps({**inputs, **_own_code(stage)}, default=plain, sort_keys=True)
+        identity = json.dumps({**inputs, **_own_code(stage, old_names)}, default=plain, sort_keys=True)
         kept = stage.folder if first else renamed.get(stage.folder, stage.folder)
         keys[stage.key] = kept or f"{name}-{_hash(identity)}"
     return keys
@@ -170,12 +184,13 @@ def adopt_old_stages(cache: StageCache, plan: Plan, data: DataSettings, data_dir
     entries = cache.manifest.stages
     if all(entry.kind for entry in entries.values()):
         return
-    renamed = {path.parent.name: read_json(path)["key"] for path in cache.run_dir.glob("stages/*/in_force.json")}
-    folders = {key: folder for folder, key in renamed.items()}  # `0292e3d` adopted folders too, and noted their keys
+    renamed = _noted_keys(cache.run_dir)
+    folders = {key: folder for folder, key in renamed.items()}
     stages = plan.stages()
-    keys = [_old_keys(plan, stages, first, renamed) for first in (False, True)]
+    keys = [_old_keys(plan, stages, renamed, *spelling) for spelling in product((False, True), repeat=2)]
     for other in _plans_with_old_test_sets(plan, cache.run_dir, data, data_dir):
-        keys.append(_old_keys(other, [model.stage for model in other.models()], True, renamed))
+        trained = [model.stage for model in other.models()]
+        keys += [_old_keys(other, trained, renamed, True, old_names) for old_names in (False, True)]
 
     def is_old(folder: str) -> bool:
         return folder in renamed or (cache.run_dir / "stages" / folder / "done.json").is_file()

@@ -63,11 +63,11 @@ def _is_one_pass(base: Stage) -> bool:
 class Plan(BaseModels):
     """The stages of a recipe, on a corpus. `objectives` are the user's own, by the names of their systems.
 
-    `kept` has the models of those of the user's systems that an earlier command trained.
+    `earlier_systems` has the models of those of the user's systems that an earlier command trained.
     """
 
     objectives: Mapping[str, MakeObjective] = field(default_factory=dict)
-    kept: Mapping[str, list[TrainedModel]] = field(default_factory=dict)
+    earlier_systems: Mapping[str, list[TrainedModel]] = field(default_factory=dict)
 
     def _seeds(self, system: str) -> tuple[int, ...]:
         return self.recipe.run.seeds[: 1 if system in self.recipe.run.one_seed else None]
@@ -167,7 +167,7 @@ class Plan(BaseModels):
         known = dict(SYSTEMS)
         for name, make in self.objectives.items():
             known[name] = partial(fine_tuned, make)
-        known |= dict.fromkeys(self.kept, lambda plan, name: plan.kept[name])
+        known |= dict.fromkeys(self.earlier_systems, lambda plan, name: plan.earlier_systems[name])
         for system in (*self.recipe.run.systems, *self.recipe.run.one_seed):
             if system not in known:
                 raise MgmoError(f"[run]: {system} is not a system. {suggest(system, known)}")

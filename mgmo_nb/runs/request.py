@@ -24,17 +24,17 @@ from ..pipeline.stage import Job, Stage
 from ..report.live import live_curves
 from ..report.results import without_folders
 from .base_models import check_monolingual
+from .inputs import located, store_inputs
 from .migration import adopt_old_stages, live_manifest, published_manifest
 from .plan import OUR_SYSTEMS, SYSTEMS, Plan, TrainedModel, check_objectives
 from .recipe import load_recipe, spell
 from .recipe_files import Changes, built_in_recipes, parse_changes
 from .run_folder import claim, stored_format
-from .spool import located, spooled
 from .workspace import find_workspace, read_ini
 from ..systems.training import MakeObjective
 from ..text.corpus import Corpus, open_corpus
 from ..training.hardware import choose_device
-from ..training.monitor import Watchers, check_trackers
+from ..training.monitor import Callbacks, check_trackers
 from ..training.processes import ProcessGroup
 
 # %% ../../nbs/runs/request.ipynb #5ed8ff43
@@ -97,7 +97,7 @@ class Request:
         data = Path(data_dir).expanduser() if data_dir else None
         trackers = tuple(listed(trackers or workspace.trackers))
         check_trackers(trackers)
-        changes = spooled(recipe, parse_changes(changes), folder)
+        changes = store_inputs(recipe, parse_changes(changes), folder)
         return cls(
             recipe,
             folder,
@@ -112,8 +112,8 @@ class Request:
         )
 
     @property
-    def watchers(self) -> Watchers:
-        return Watchers(self.trackers, self.run_dir / "logs" if self.trackers else None, live_curves())
+    def callbacks(self) -> Callbacks:
+        return Callbacks(self.trackers, self.run_dir / "logs" if self.trackers else None, live_curves())
 
     def _asks_for(self, section: str) -> bool:
         "Has the user set a key of this section, and not only a built-in recipe?"
@@ -132,24 +132,26 @@ class Request:
             recipe = replace(recipe, augmentation=recipe.augmentation.but(share=0))
         if BT_SYSTEMS.keys() & recipe.run.systems:  # before gigabytes are fetched and read
             check_monolingual(recipe.data)
-        kept = _own_systems(self.run_dir, f"{recipe.data.source}-{recipe.data.target}") if keep else {}
-        for name in set(self.forget) - set(kept):
-            offer = suggest(name, kept) if kept else "It has none."
+        earlier = _own_systems(self.run_dir, f"{recipe.data.source}-{recipe.data.target}") if keep else {}
+        for name in set(self.forget) - set(earlier):
+            offer = suggest(name, earlier) if earlier else "It has none."
             raise MgmoError(f"{name} is not a system of your own in {self.run_dir}, so it cannot be forgotten. {offer}")
         named = [name for name in (*recipe.run.systems, *self.objectives) if name not in self.forget]
         with_code = {name for name in named if name in SYSTEMS or name in self.objectives}
-        kept = {name: models for name, models in kept.items() if name not in {*with_code, *self.forget}}
-        recipe = replace(recipe, run=recipe.run.but(systems=(*named, *kept)))
+        earlier = {name: models for name, models in earlier.items() if name not in {*with_code, *self.forget}}
+        recipe = replace(recipe, run=recipe.run.but(systems=(*named, *earlier)))
         with working_on("Reading the corpus"), interruptible():
             corpus = corpus or open_corpus(located(recipe.data, self.run_dir), self.data_dir)
-        plan = Plan(recipe, corpus, self.objectives, kept)
+        plan = Plan(recipe, corpus, self.objectives, earlier)
         plan.models()  # refuses a system that does not exist
         return plan
 
-    def cache(self, plans: Sequence[Plan], team: ProcessGroup | None = None) -> StageCache:
+    def cache(self, plans: Sequence[Plan], processes: ProcessGroup | None = None) -> StageCache:
         "The run folder's stages as they are now, ready to be asked about these plans."
         manifest = live_manifest(self.run_dir)
-        cache = StageCache(self.run_dir, manifest, choose_device(self.device), team or ProcessGroup(), self.watchers)
+        cache = StageCache(
+            self.run_dir, manifest, choose_device(self.device), processes or ProcessGroup(), self.callbacks
+        )
         for plan in plans:
             adopt_old_stages(cache, plan, located(plan.recipe.data, self.run_dir), self.data_dir)
         return cache

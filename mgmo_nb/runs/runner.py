@@ -67,8 +67,8 @@ def _test_notes(plan: Plan) -> list[str]:
     "What a reader of the test scores should know."
     sets = [own for own in plan.corpus.held_out_sets().values() if own.name != "valid" and own.seen_in_training]
     notes = [overlap_note(own.name, own.seen_in_training, len(own.pairs)) for own in sets]
-    if plan.kept:
-        notes.append(f"Kept as an earlier command trained them, under its settings: {', '.join(plan.kept)}.")
+    if plan.earlier_systems:
+        notes.append(f"Kept as an earlier command trained them, under its settings: {', '.join(plan.earlier_systems)}.")
     return notes
 
 
@@ -145,13 +145,13 @@ def _publish(plan: Plan, cache: StageCache, started: float) -> None:
         write_report(Results(fresh, manifest, home=cache.run_dir))
 
 
-def _run(request: Request, team: ProcessGroup) -> Path:
+def _run(request: Request, processes: ProcessGroup) -> Path:
     started = time.perf_counter()
     folder = request.run_dir
     plan = request.plan(keep=True)
     stages = plan.stages()
     with claim(folder):
-        cache = request.cache([plan], team)
+        cache = request.cache([plan], processes)
         cache.register(stages)
         cache.manifest = _describe(request, plan, cache)
         if is_published(folder, _results_key(folder, plan, cache.manifest)):
@@ -199,7 +199,7 @@ def run(
     - `forget`: systems of your own to drop from the folder's results, where they otherwise stay.
     """
     hardware = choose_device(device or find_workspace().device)
-    team = find_process_group(hardware)
+    processes = find_process_group(hardware)
     asked = recipe, run_dir, data_dir, changes, scale, device, jobs, objectives, trackers, forget
     with own_random_state(hardware), long_command(max_time):
-        return Results(team.lead(lambda: _run(Request.of(*asked), team)))
+        return Results(processes.lead(lambda: _run(Request.of(*asked), processes)))

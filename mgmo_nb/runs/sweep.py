@@ -112,11 +112,11 @@ def _tables(point: _Point, cache: StageCache) -> tuple[pd.DataFrame, pd.DataFram
     return scores.assign(command=point.command), pd.concat(counts)[["point", "decoding", "block", *COUNTS]]
 
 # %% ../../nbs/runs/sweep.ipynb #ad9b3294
-def _sweep(request: Request, points: list[_Point], team: ProcessGroup) -> pd.DataFrame:
+def _sweep(request: Request, points: list[_Point], processes: ProcessGroup) -> pd.DataFrame:
     models = [(point.plan, model) for point in points for model in point.plan.models()]
     bases = {_base(model).key: _base(model) for _, model in models}
     with claim(request.run_dir):
-        cache = request.cache([point.plan for point in points], team)
+        cache = request.cache([point.plan for point in points], processes)
         # All else waits for the base models, so they get every core.
         cache.build(bases.values(), min(request.jobs, len(bases)))
         cache.build([stage for point in points for stage in point.plan.stages(["valid"])], request.jobs)
@@ -135,6 +135,6 @@ def sweep(
     if not (vary or paper):
         raise MgmoError("Nothing to vary. Add --vary SECTION.KEY=A,B, such as mgmo.gamma=2,8,inf; or --paper.")
     device = choose_device(request.device)
-    team = find_process_group(device)
+    processes = find_process_group(device)
     with own_random_state(device), long_command(max_time):
-        return team.lead(lambda: _sweep(request, _points(request, vary, paper), team))
+        return processes.lead(lambda: _sweep(request, _points(request, vary, paper), processes))

@@ -21,7 +21,7 @@ from ..core.files import write_bytes
 from ..core.messages import say
 from ..crt_bt import BackTranslation, BackTranslationSettings, Variant
 from ..data import Batch, batches, pad, shuffled_groups
-from ..inference.backend import About
+from ..inference.backend import ModelMetadata
 from ..inference.translator import Translator
 from ..models.language_model import LanguageModel
 from ..models.teacher import Teacher
@@ -57,7 +57,7 @@ def train_prior(
     def updates_after(done: int) -> Iterator[list[Batch]]:
         for group in shuffled_groups(lengths, training.tokens, conditions.seed, done):
             sentences = [alone[n][0] if n < len(alone) else pairs[n - len(alone)][side] for n in group]
-            yield Batch.of(sentences, sentences).split(job.team.parts(training.accumulate))
+            yield Batch.of(sentences, sentences).split(job.processes.parts(training.accumulate))
 
     torch.manual_seed(conditions.seed)
     model = LanguageModel(size, len(prepared.tokenizer), prepared.max_tokens)
@@ -75,7 +75,7 @@ def train_prior(
         epoch,
         "negated perplexity",
     )
-    if not job.team.leads:
+    if not job.processes.leads:
         return facts
     write_bytes(job.folder / "prior.safetensors", safetensors.torch.save(model.state_dict()))
     note = f"The {language} language model's perplexity on the validation set is {perplexity(model, valid):.1f}."
@@ -123,7 +123,9 @@ class BackTranslationStart:
             Translator.load(base / about.direction, "cpu")
             if isinstance(base, Path)
             else Translator(Teacher(base, len(tokenizer), prepared.max_tokens), tokenizer, about)
-            for about in (About(source=source, target=target) for source, target in (languages, languages[::-1]))
+            for about in (
+                ModelMetadata(source=source, target=target) for source, target in (languages, languages[::-1])
+            )
         ]
         models = [LanguageModel(translators[0].model.size, len(tokenizer), prepared.max_tokens) for _ in priors]
         for model, folder in zip(models, priors, strict=True):
@@ -164,7 +166,7 @@ def train_both_ways(
     if not (previous or isinstance(base, Path)):
         epoch.warn_if_unfinished(job.name, training)
     texts, settings = (start.texts, bt) if bt else ([], Variant())
-    in_parts = training.but(accumulate=job.team.parts(training.accumulate))
+    in_parts = training.but(accumulate=job.processes.parts(training.accumulate))
     facts = fit(
         job,
         BackTranslation(start.models, start.priors, texts, settings, label_smoothing),
@@ -174,6 +176,6 @@ def train_both_ways(
         conditions,
         epoch,
     )
-    for translator in start.translators if job.team.leads else ():
+    for translator in start.translators if job.processes.leads else ():
         translator.overwrite(job.folder / translator.about.direction)
     return facts

@@ -13,7 +13,7 @@ import torch
 from pydantic import Field
 
 from ..core.messages import say
-from ..inference.backend import About
+from ..inference.backend import ModelMetadata
 from ..inference.translator import Translator
 from ..models.ctc import BLANK, CTC
 from ..models.transformer import ModelSettings
@@ -77,7 +77,7 @@ def train_ctc(
             written.update(store[n][1].tolist())
     model.writable &= torch.isin(torch.arange(len(model.writable)), torch.tensor([*written]))
 
-    translator = Translator(model, prepared.tokenizer, About(source=prepared.source, target=prepared.target))
+    translator = Translator(model, prepared.tokenizer, ModelMetadata(source=prepared.source, target=prepared.target))
     sources, targets = TokenStore(pairs).lengths.T
     too_long = (targets > 2 * sources).sum()
     say(note := f"{too_long:,} of {len(targets):,} targets are too long for CTC's slots, and teach it nothing.")

@@ -103,18 +103,18 @@ def _translations(
         range(start, min(start + search.chunk, total)): job.folder / "checkpoints" / f"{start}.json"
         for start in range(0, total, search.chunk)
     }
-    missing = job.team.first(lambda: [rows for rows, path in checkpoints.items() if not _holds(path, len(rows))])
+    missing = job.processes.first(lambda: [rows for rows, path in checkpoints.items() if not _holds(path, len(rows))])
     if done := total - sum(map(len, missing)):
         say(f"{job.name}: resuming after {done:,} sentences.")
     started = time.perf_counter()
     with Meter(job.name, total, "sentences", done) as meter:
         for rows in missing:
-            targets = job.team.spread(search.translate, [store[n][0] for n in rows])
-            if job.team.leads:
+            targets = job.processes.spread(search.translate, [store[n][0] for n in rows])
+            if job.processes.leads:
                 write_lines(checkpoints[rows], [json.dumps(targets)])
             if meter.advance(len(rows)) and rows.stop < total:
                 meter.write()
-            if rows.stop < total and any(job.team.gather(stop_is_due())):
+            if rows.stop < total and any(job.processes.gather(stop_is_due())):
                 stop()
     pace = (time.perf_counter() - started) / max(total - done, 1)
     return chain.from_iterable(map(read_json, checkpoints.values())), {"seconds_a_sentence": round(pace, 5)}
@@ -148,7 +148,7 @@ def distill(
             blank += n < total and not wrote
             yield source, ids if wrote else human
 
-    if job.team.leads:
+    if job.processes.leads:
         TokenStore.write(job.folder, distilled())
     note = f"In {search.engine} the teacher translated {total:,} of {len(store):,} sources;"
     note += f" for {blank:,} it wrote nothing."
@@ -176,7 +176,7 @@ def translate_monolingual(
     direction = "-".join([prepared.source, prepared.target][::order])
     search = _search(teacher / direction, prepared, job.device, beam, engine, int8)
     written, facts = _translations(job, store, total := max(1, round(share * len(store))), search)
-    if job.team.leads:
+    if job.processes.leads:
         TokenStore.write(job.folder, ([store[n][0].tolist(), ids][::order] for n, ids in enumerate(written) if ids))
     note = f"In {search.engine} a teacher translated {total:,} of {len(store):,} monolingual {language} sentences."
     say(note)

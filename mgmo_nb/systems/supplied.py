@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from ..core.files import write_json
 from ..core.messages import MgmoError, say
-from ..inference.backend import About
+from ..inference.backend import ModelMetadata
 from ..inference.huggingface import pinned, write_reference
 from ..inference.huggingface_settings import HuggingFaceSettings
 from ..inference.model_folder import load_model
@@ -93,7 +93,7 @@ class HuggingFaceModel:
     fingerprint: str
 
     @classmethod
-    def open(cls, name: str, settings: HuggingFaceSettings, about: About) -> Self:
+    def open(cls, name: str, settings: HuggingFaceSettings, about: ModelMetadata) -> Self:
         return cls(*pinned(name, settings, about))
 
 
@@ -101,7 +101,7 @@ def take_huggingface(job: Job, data: Path, given: HuggingFaceModel) -> dict[str,
     "Note where the model is, and validate it on this corpus."
     prepared = PreparedData(data)
     folder = job.folder / prepared.direction
-    write_reference(folder, given.name, given.settings, About(source=prepared.source, target=prepared.target))
+    write_reference(folder, given.name, given.settings, ModelMetadata(source=prepared.source, target=prepared.target))
     translator = Translator.load(folder, job.device)
     translator.model.with_scores = False
     return _validated(job, translator, prepared, collapse=False)

@@ -25,7 +25,7 @@ from ..core.files import write_json
 from ..core.messages import MgmoError, MgmoWarning, say, warn
 from ..core.settings import Settings
 from ..data import Batch, batches
-from ..inference.backend import About
+from ..inference.backend import ModelMetadata
 from ..inference.model_folder import KINDS
 from ..inference.translator import Translator
 from ..metrics.scores import corpus_bleu
@@ -142,9 +142,9 @@ def fit(
         precision=conditions.precision,
         name=job.name,
         metric=metric,
-        watchers=job.watchers,
+        callbacks=job.callbacks,
     )
-    if job.team.leads:
+    if job.processes.leads:
         write_json(job.folder / "curves.json", progress.curves)
     say(f"{job.name}: kept {progress.kept}.")
     return {
@@ -181,7 +181,7 @@ def _short_enough(name: str, store: TokenStore, max_tokens: int) -> TokenStore:
     return kept
 
 
-def with_what_it_reads(translator: Translator, store: TokenStore, side: int) -> About:
+def with_what_it_reads(translator: Translator, store: TokenStore, side: int) -> ModelMetadata:
     "The translator's metadata, with what its training pairs teach it to read. Its sources are that `side` of them."
     sample = [store[n] for n in range(0, len(store), len(store) // 30_000 + 1)]
     decode = translator.tokenizer.decode_with_placeholders
@@ -214,7 +214,7 @@ def fit_to_pairs(
     if isinstance(training, FinetuneSettings):
         store = _short_enough(job.name, store, training.max_tokens)
     translator.about = with_what_it_reads(translator, store, side=int(translator.about.direction != data.direction))
-    parts = job.team.parts(training.accumulate)
+    parts = job.processes.parts(training.accumulate)
     epoch = Epoch.of(store.lengths.max(1), training)
     training = training.in_updates(epoch.batches)
     if is_first:
@@ -227,7 +227,7 @@ def fit_to_pairs(
 
     validate = partial(validation_bleu, translator, data, conditions.validate_collapsed)
     facts = fit(job, objective, updates_after, validate, training, conditions, epoch)
-    if job.team.leads:
+    if job.processes.leads:
         translator.overwrite(job.folder / translator.about.direction)
     return facts
 
@@ -269,7 +269,7 @@ def pretrain(
         model = KINDS[kind](size, len(prepared.tokenizer), prepared.max_tokens)
         if teacher:
             model.start_from(Translator.load(teacher / prepared.direction, "cpu").model)
-        translator = Translator(model, prepared.tokenizer, About(source=source, target=target))
+        translator = Translator(model, prepared.tokenizer, ModelMetadata(source=source, target=target))
     options = training.model_dump(include={"label_smoothing", "softmax_samples"})
     objective = _make_objective(job.name, FIRST_OBJECTIVES[kind], translator, **options)
     return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, is_first=not previous)

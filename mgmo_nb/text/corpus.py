@@ -20,6 +20,7 @@ from typing import TypeVar, cast
 
 from ..core.messages import MgmoError
 from .alignment import Pair, PairReader, align, read_pairs
+from .checked_reader import CheckedReader
 from .data_settings import DataSettings
 from .downloads import WMT, multi30k_captions, multi30k_file, wmt_files
 from .europarl import europarl_pairs
@@ -27,7 +28,6 @@ from .formats import find_files, open_files, sentence_blocks
 from .grammar import toy_corpus
 from .lines import MAX_SCORED, check_scorable, normalize, read_lines
 from .own_files import checked, first_side, own_pairs, own_sentences, training_corpora
-from .steady import SteadyReader
 
 # %% ../../nbs/text/corpus.ipynb #a92e2472
 @dataclass(frozen=True)
@@ -209,8 +209,8 @@ def _sentences(sets: Iterable[HeldOut]) -> set[str]:
 def _corpus(
     data: DataSettings, train: PairReader, sets: dict[str, HeldOut], alone: dict[str, Callable[[], Iterable[str]]]
 ) -> Corpus:
-    train = SteadyReader(_thinned(train, data.train_pairs), "data.train")
-    alone = {language: SteadyReader(read, f"The monolingual {language} text") for language, read in alone.items()}
+    train = CheckedReader(_thinned(train, data.train_pairs), "data.train")
+    alone = {language: CheckedReader(read, f"The monolingual {language} text") for language, read in alone.items()}
     valid, test = sets["valid"], sets["test"]
     tested = _sentences(sets.values()) - _sentences([valid])
     unseen = {normalize(source) for own in sets.values() for source, _ in own.pairs}

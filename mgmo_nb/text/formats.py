@@ -21,10 +21,9 @@ from ..core.messages import MgmoError
 from .entries import read_json_lines, read_parquet
 from .languages import labels_for
 from .lines import check_encoding, read_blocks, read_lines, stream_blocks
+from .spreadsheets import WORKBOOKS, open_csv, open_tsv, workbook_rows
 from .tables import open_table
 from .tmx import read_tmx
-from .tsv import open_csv, open_tsv
-from .workbooks import WORKBOOKS, workbook_rows
 
 # %% ../../nbs/text/formats.ipynb #06881882
 Reader = Callable[[], Iterable[tuple[str, ...]]]

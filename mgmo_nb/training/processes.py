@@ -78,7 +78,7 @@ class ProcessGroup:
                 function(*content, self)
 
     def call(self, function: Callable[..., _T], *arguments: object) -> _T:
-        "From within `lead`'s work: have each process run `function(*arguments, team)`."
+        "From within `lead`'s work: have each process run `function(*arguments, processes)`."
         self.gather((function, arguments))
         return function(*arguments, self)
 

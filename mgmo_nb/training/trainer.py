@@ -29,7 +29,7 @@ from ..core.stopping import interruptible, stop, stop_is_due
 from ..objectives.objective import Objective
 from .checkpoints import Checkpoints, Progress
 from .hardware import Precision, uses_bf16
-from .monitor import Monitor, Watchers
+from .monitor import Callbacks, Monitor
 from .muon import Muon
 from .processes import find_process_group
 
@@ -95,7 +95,7 @@ def _optimizer(objective: Objective, settings: TrainingSettings, dtype: torch.dt
     return Muon([embeddings, vectors, layers], betas=(0.9, 0.98), fused=True)
 
 
-_NOBODY = Watchers()
+_NOBODY = Callbacks()
 
 
 class Stepper:
@@ -107,9 +107,9 @@ class Stepper:
         settings: TrainingSettings,
         device: torch.device,
         precision: Precision,
-        watchers: Watchers = _NOBODY,
+        callbacks: Callbacks = _NOBODY,
     ) -> None:
-        self.team = find_process_group(device)
+        self.processes = find_process_group(device)
         self.clip = settings.clip
         if device.type == "cuda" and device.index is not None:
             torch.cuda.set_device(device)  # accelerate takes the current one
@@ -118,8 +118,8 @@ class Stepper:
         self.accelerator = Accelerator(
             cpu=device.type == "cpu",
             mixed_precision="bf16" if bf16 else "no",
-            log_with=list(watchers.trackers) or None,  # an empty list gets a warning
-            project_dir=watchers.log_dir,
+            log_with=list(callbacks.trackers) or None,  # an empty list gets a warning
+            project_dir=callbacks.log_dir,
         )
         self.objective = self.accelerator.prepare_model(objective, evaluation_mode=True)  # without DDP: see `_add_up`
         self.parameters = [p for p in objective.parameters() if p.requires_grad]
@@ -129,19 +129,19 @@ class Stepper:
         "Learn from the parts of one update, and return its figures. If one is not finite, nothing was learned."
         totals: dict[str, Any] = defaultdict(float)
         seeds = np.random.SeedSequence(seed).generate_state(len(parts)).tolist()
-        news = []
+        changes = []
         self.optimizer.zero_grad()
-        for n in range(self.team.rank, len(parts), self.team.size):
+        for n in range(self.processes.rank, len(parts), self.processes.size):
             torch.manual_seed(seeds[n])
             part = send_to_device(parts[n], self.accelerator.device, non_blocking=True)
             figures = self.objective(part)
             self.accelerator.backward(figures["loss"])
             for name, value in figures.items():
                 totals[name] += value.detach().float()
-            if self.team.size > 1 and (change := self.objective.news(part)) is not None:
-                news.append(change)
-        if self.team.size > 1:
-            totals = self._add_up(totals, news)
+            if self.processes.size > 1 and (change := self.objective.state_change(part)) is not None:
+                changes.append(change)
+        if self.processes.size > 1:
+            totals = self._add_up(totals, changes)
         totals["gradient_norm"] = self.accelerator.clip_grad_norm_(self.parameters, self.clip)
         for group in self.optimizer.param_groups:
             group["lr"] = rate
@@ -149,9 +149,9 @@ class Stepper:
         self.optimizer.step()
         return dict(totals)
 
-    def _add_up(self, totals: dict[str, Tensor], news: list[Any]) -> dict[str, Tensor]:
+    def _add_up(self, totals: dict[str, Tensor], changes: list[Any]) -> dict[str, Tensor]:
         "Sum the gradients and the figures over the processes. A parameter that none of them reached keeps no gradient."
-        reports = self.team.gather(([p.grad is not None for p in self.parameters], list(totals), news))
+        reports = self.processes.gather(([p.grad is not None for p in self.parameters], list(totals), changes))
         used = [p for n, p in enumerate(self.parameters) if any(reached[n] for reached, _, _ in reports)]
         names = list(dict.fromkeys(name for _, theirs, _ in reports for name in theirs))
         ours = [torch.zeros_like(p) if p.grad is None else p.grad for p in used]
@@ -160,7 +160,7 @@ class Stepper:
         for p, total in zip(used, flat[: -len(names)].split([p.numel() for p in used]), strict=True):
             p.grad = total.view_as(p)
         for change in (change for _, _, changes in reports for change in changes):
-            self.objective.hear(change)
+            self.objective.apply_state_change(change)
         return dict(zip(names, flat[-len(names) :].clone(), strict=True))
 
 # %% ../../nbs/training/trainer.ipynb #9c55895b
@@ -214,7 +214,7 @@ def train(
     precision: Precision = "auto",
     name: str = "training",
     metric: str = "score",
-    watchers: Watchers = _NOBODY,
+    callbacks: Callbacks = _NOBODY,
 ) -> Progress:
     """Train, or go on from the checkpoint in `folder`, and leave `objective` with the weights that validated best.
 
@@ -223,10 +223,10 @@ def train(
     """
     if settings.epochs:
         raise MgmoError("The trainer cannot count the text. Pass settings.in_updates(batches in an epoch).")
-    step = Stepper(objective, settings, device, precision, watchers)
-    checkpoints = Checkpoints(folder, objective, step.optimizer, settings.average, writes=step.team.leads)
+    step = Stepper(objective, settings, device, precision, callbacks)
+    checkpoints = Checkpoints(folder, objective, step.optimizer, settings.average, writes=step.processes.leads)
     progress = checkpoints.resume()
-    validate = partial(step.team.first, validate)
+    validate = partial(step.processes.first, validate)
     if progress.update:
         say(f"{name}: resuming after update {progress.update:,}.")
     stream = updates_after(progress.update)
@@ -234,7 +234,10 @@ def train(
     durations = []
     objective.train()
 
-    with Monitor(name, settings.updates, progress, metric, step.accelerator, watchers) as monitor, interruptible(False):
+    with (
+        Monitor(name, settings.updates, progress, metric, step.accelerator, callbacks) as monitor,
+        interruptible(False),
+    ):
         for update in range(progress.update + 1, settings.updates + 1):
             if settings.patience and progress.stalled_for >= settings.patience:
                 say(f"{name}: stopped early, since {metric} has not risen in {settings.patience} validation(s).")
@@ -259,14 +262,14 @@ def train(
                 objective.train()
                 monitor.add({"validation": score})
                 checkpoints.save(progress, -math.inf if math.isnan(score) else score)
-                step.team.gather("saved")
+                step.processes.gather("saved")
             if line_is_due or (validates and monitor.bar.disable):
                 monitor.write_line()
-            if update < settings.updates and any(step.team.gather(stop_is_due())):
+            if update < settings.updates and any(step.processes.gather(stop_is_due())):
                 log.fetch()
                 if not validates:
                     checkpoints.save(progress, None)
-                step.team.gather("saved")
+                step.processes.gather("saved")
                 say(f"{name}: saved after update {update:,} of {settings.updates:,}.")
                 stop()
 
@@ -275,7 +278,7 @@ def train(
     progress.typical_seconds = median(durations or [progress.seconds / progress.update])
     objective.eval()
     _keep_best(checkpoints, progress, validate)
-    step.team.gather("done with the checkpoints")
+    step.processes.gather("done with the checkpoints")
     return progress
 
 

@@ -1,0 +1,189 @@
+"""Teachers from Hugging Face: tiny ones that the tests build, against the library's own way of using them."""
+
+import json
+import shutil
+
+import pytest
+import sentencepiece
+import torch
+from conftest import TINY, mgmo
+
+import mgmo_nb
+from mgmo_nb import MgmoError, Translator
+from mgmo_nb.inference.backend import ModelMetadata
+from mgmo_nb.inference.huggingface import HuggingFaceBackend, pinned, write_reference
+from mgmo_nb.inference.huggingface_settings import HuggingFaceSettings
+from mgmo_nb.runs.request import Request
+from mgmo_nb.systems import distillation
+from mgmo_nb.text.store import TokenStore
+from mgmo_nb.text.tokenizer import Tokenizer
+
+transformers = pytest.importorskip("transformers", reason="needs the extra mgmo_nb[huggingface]")
+pytestmark = pytest.mark.filterwarnings("ignore::mgmo_nb.core.messages.MgmoWarning")
+ABOUT = ModelMetadata(source="en", target="de")
+BART_LIKE = {"d_model": 32, "max_position_embeddings": 128, "dropout": 0.0}
+BART_LIKE |= {
+    f"{side}_{key}": x
+    for side in ("encoder", "decoder")
+    for key, x in [("layers", 1), ("attention_heads", 2), ("ffn_dim", 32)]
+}
+
+
+def pieces(folder, name, lines, **options):
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(lines),
+        model_prefix=str(folder / name),
+        vocab_size=400,
+        model_type="bpe",
+        hard_vocab_limit=False,
+        minloglevel=2,
+        **options,
+    )
+    model = sentencepiece.SentencePieceProcessor(str(folder / f"{name}.model"))
+    return [(model.id_to_piece(n), model.get_score(n)) for n in range(len(model))]
+
+
+def marian(folder, pairs):
+    """It cuts the two languages with different models."""
+    sides = [pieces(folder, name, lines) for name, lines in zip(["en", "de"], zip(*pairs, strict=True), strict=True)]
+    vocabulary = dict.fromkeys(["</s>", "<unk>", *(piece for side in sides for piece, _ in side), "<pad>"])
+    (folder / "v.json").write_text(json.dumps({piece: n for n, piece in enumerate(vocabulary)}))
+    words = transformers.MarianTokenizer(str(folder / "en.model"), str(folder / "de.model"), str(folder / "v.json"))
+    ids = dict.fromkeys(["pad_token_id", "decoder_start_token_id"], words.pad_token_id) | {"eos_token_id": 0}
+    config = transformers.MarianConfig(vocab_size=len(words), **BART_LIKE, **ids, forced_eos_token_id=None)
+    return words, config, "", {}, {}
+
+
+def t5(folder, pairs):
+    lines = [*(side for pair in pairs for side in pair), *["to German:"] * 50]
+    found = pieces(folder, "both", lines, pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
+    words = transformers.T5Tokenizer(vocab=found, extra_ids=0)
+    size = {"d_model": 32, "d_kv": 16, "d_ff": 32, "num_layers": 1, "num_heads": 2, "dropout_rate": 0.0}
+    config = transformers.T5Config(vocab_size=len(words), decoder_start_token_id=0, **size)
+    config.task_specific_params = {"translation_en_to_de": {"prefix": "to German: "}}
+    return words, config, "to German: ", {}, {}
+
+
+def m2m(folder, pairs):
+    """NLLB's architecture, and its way of naming the languages."""
+    found = pieces(folder, "both", [side for pair in pairs for side in pair])
+    vocabulary = dict.fromkeys(["<s>", "<pad>", "</s>", "<unk>", *(piece for piece, _ in found)])
+    (folder / "v.json").write_text(json.dumps({piece: n for n, piece in enumerate(vocabulary)}))
+    words = transformers.M2M100Tokenizer(
+        str(folder / "v.json"), str(folder / "both.model"), src_lang="en", tgt_lang="de"
+    )
+    config = transformers.M2M100Config(
+        vocab_size=len(vocabulary) + 110, **BART_LIKE, encoder_layerdrop=0.0, decoder_layerdrop=0.0
+    )
+    return (
+        words,
+        config,
+        "",
+        {"source_code": "en", "target_code": "de"},
+        {"forced_bos_token_id": words.get_lang_id("de")},
+    )
+
+
+class Teacher:
+    def __init__(self, build, folder, pairs):
+        self.words, config, self.prefix, self.settings, self.options = build(folder, pairs)
+        torch.manual_seed(0)
+        self.model = transformers.AutoModelForSeq2SeqLM.from_config(config)
+        optimizer = torch.optim.Adam(self.model.parameters(), 0.01)
+        for start in range(0, 600, 10):
+            optimizer.zero_grad()
+            self.loss(pairs[start : start + 10]).backward()
+            optimizer.step()
+        self.folder = folder / "saved"
+        self.model.eval().save_pretrained(self.folder), self.words.save_pretrained(self.folder)
+
+    def loss(self, pairs):
+        sources, targets = [self.prefix + x for x, _ in pairs], [y for _, y in pairs]
+        batch = self.words(sources, text_target=targets, padding=True, return_tensors="pt")
+        batch["labels"] = batch["labels"].masked_fill(batch["labels"] == self.words.pad_token_id, -100)
+        return self.model(**batch).loss
+
+    def translate(self, source, beam=1):
+        inputs = self.words(self.prefix + source, return_tensors="pt")
+        (row,) = self.model.generate(**inputs, num_beams=beam, max_length=100, **self.options)
+        return " ".join(self.words.decode(row[1 + len(self.options) :], skip_special_tokens=True).split())
+
+
+@pytest.fixture(scope="module")
+def short_pairs():
+    """Short ones, which a teacher learns in a second."""
+    subjects = {"man": "Der Mann", "woman": "Die Frau", "child": "Das Kind", "cook": "Der Koch", "girl": "Das Mädel"}
+    verbs = {"sleeps": "schläft", "eats a lot": "isst viel", "sings": "singt", "reads a book": "liest ein Buch"}
+    return [(f"The {x} {y}.", f"{subjects[x]} {verbs[y]}.") for x in subjects for y in verbs] * 30
+
+
+@pytest.fixture(scope="module")
+def teachers(tmp_path_factory, short_pairs):
+    return {build.__name__: Teacher(build, tmp_path_factory.mktemp("hf"), short_pairs) for build in (marian, t5, m2m)}
+
+
+@pytest.mark.parametrize("kind", ["marian", "t5", "m2m"])
+def test_it_translates_and_scores_as_the_library_does(teachers, kind, short_pairs, tmp_path):
+    teacher = teachers[kind]
+    name, settings, _ = pinned(str(teacher.folder), HuggingFaceSettings(**teacher.settings), ABOUT)
+    write_reference(tmp_path, name, settings, ABOUT)
+    ours, sources = Translator.load(tmp_path), [source for source, _ in short_pairs[:4]]
+    for beam in (1, 3):
+        assert ours.translate(sources, beam=beam, raw=True) == [teacher.translate(source, beam) for source in sources]
+    assert len(ours.nbest(sources[:1], 3)[0]) > 1
+    if kind != "m2m":  # whose loss counts the language's code too
+        assert ours.score(*zip(*short_pairs[:1], strict=True))[0] == pytest.approx(
+            -teacher.loss(short_pairs[:1]).item(), abs=1e-4
+        )
+
+
+def test_it_distils_in_resumable_batches_and_stands_in_the_table(teachers, short_pairs, tmp_path, monkeypatch):
+    teacher, searched, search = teachers["t5"], [], HuggingFaceBackend._search
+    monkeypatch.setattr(distillation, "_CHUNK", 100)
+    monkeypatch.setattr(
+        HuggingFaceBackend, "_search", lambda self, rows, *rest: searched.extend(rows) or search(self, rows, *rest)
+    )
+    changes = {"data.train": short_pairs[:40], "run.teacher_model": teacher.folder, "run.systems": "teacher,cmlm"}
+    changes |= {"distill.beam": 1, "cmlm.updates": 2}
+    for _ in range(20):
+        try:
+            results = mgmo_nb.run(TINY, tmp_path, changes=changes, max_time=0.001)
+            break
+        except mgmo_nb.Stopped:
+            pass
+    assert len(searched) == 33 + 3 + 2 * 7  # once each: distilled; validated; scored greedily and with a beam
+    store, tokenizer = TokenStore(next(tmp_path.glob("stages/distill-*"))), Tokenizer.load(tmp_path / "models/cmlm")
+    for source, target in ([tokenizer.decode(side.tolist()) for side in store[n]] for n in (0, 32)):
+        assert target == teacher.translate(source)
+    assert list(results.decodings) == ["teacher", "cmlm"] and results.of("teacher", "beam").ref_log_prob.max() < 0
+    assert mgmo("translate", tmp_path / "models/teacher", "--beam", 1, "--raw", stdin=source) == f"{target}\n"
+    assert "www.example.org" in mgmo("translate", tmp_path / "models/teacher", stdin="The man www.example.org left.")
+    assert "nothing else of ours" in mgmo("export", tmp_path / "models/teacher", tmp_path / "out", ok=False)
+
+
+@pytest.mark.parametrize(
+    "kind, changes, message",
+    [
+        ("m2m", [], "Set huggingface.source_code"),
+        ("m2m", ["huggingface.source_code=en", "huggingface.target_code=xx"], "'xx' is not one's code"),
+        ("marian", ["huggingface.target_code=de"], "takes no language codes"),
+        ("t5", ["data.source=de", "data.target=en"], "knows only translation_en_to_de"),
+        ("t5", ["cmlm.from_teacher=true"], "from_teacher needs its weights"),
+        ("t5", ["teacher.more_updates=5"], "more_updates needs its weights"),
+        ("t5", ["run.teacher_model=", "huggingface.prefix=x"], "no such teacher"),
+    ],
+)
+def test_what_does_not_fit_is_refused_before_any_work(teachers, own, kind, changes, message):
+    with pytest.raises(MgmoError, match=message):
+        Request.of(TINY, changes=[*own, f"run.teacher_model={teachers[kind].folder}", *changes]).plan()
+
+
+def test_no_code_of_the_models_repository_runs(teachers, own, tmp_path):
+    folder = shutil.copytree(teachers["t5"].folder, tmp_path / "stranger")
+    (folder / "custom.py").write_text(f"open({str(tmp_path / 'sprung')!r}, 'w')")
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"model_type": "custom", "auto_map": {"AutoConfig": "custom.C", "AutoModelForSeq2SeqLM": "custom.M"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(MgmoError, match="we run none"):
+        Request.of(TINY, changes=[*own, f"run.teacher_model={folder}"]).plan()
+    assert not (tmp_path / "sprung").exists()

@@ -1,0 +1,162 @@
+"""Never a stale result: an edit trains again what ran the edited module, and an upgrade trains nothing."""
+
+import os
+import shutil
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import ROOT, TINY, trained, weights
+
+import mgmo_nb
+from mgmo_nb.core import sources
+from mgmo_nb.nat_model import CMLMLoss
+from mgmo_nb.pipeline import modules
+from mgmo_nb.pipeline.cache import StageCache
+from mgmo_nb.pipeline.manifest import Manifest
+from mgmo_nb.runs import base_models
+from mgmo_nb.runs.request import Request
+
+LOSS = "return -(q * rewards.detach()).sum(-1).mean()"
+
+
+@pytest.fixture
+def run_edited(folder, own, tmp_path):
+    """Replace text in a copy of the exported package, and run that copy on the finished run."""
+    package = shutil.copytree(ROOT / "mgmo_nb", tmp_path / "mgmo_nb", ignore=shutil.ignore_patterns("pretrained"))
+
+    def run(*edits, changes=()):
+        for module, old, new in edits:
+            assert old in (text := (package / module).read_text())
+            (package / module).write_text(text.replace(old, new))
+        command = [sys.executable, "-c", "from mgmo_nb.cli import main; main()", "run", TINY, "--run-dir", folder]
+        environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+        command += [word for change in (*own, *changes) for word in ("--set", change)]
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    return run
+
+
+def test_an_edited_loss_and_default_are_named_and_trained(run_edited, folder, finished):
+    said = run_edited(("mgmo.py", LOSS, LOSS.replace("-(", "(")), ("mgmo.py", "default=0.005", "default=0.05"))
+    assert "mgmo.seed1 is made anew" in said and "the code of mgmo has changed" in said
+    assert "objective.settings.alpha is 0.05, not 0.005" in said
+    before, after = weights(finished.folder), weights(folder)
+    assert {system for system in after if after[system] != before[system]} == {"mo", "mgmo"}
+    assert weights(folder / "earlier/1") == before
+
+
+def test_an_edited_trainer_gives_a_new_model_but_an_upgraded_one_does_not(run_edited, folder, finished):
+    before = weights(finished.folder)
+    halved = ("training/trainer.py", 'group["lr"] = rate', 'group["lr"] = rate / 2')
+    said = run_edited(halved, ("__init__.py", mgmo_nb.__version__, "99.0"))
+    assert "made by another version" in said and weights(folder) == before
+    said = run_edited(("training/trainer.py", "rate / 2", "rate / 3"), changes=["run.systems=teacher"])
+    assert "teacher is made anew, beside the earlier one: the code of training.trainer has changed." in said
+    assert weights(folder)["teacher"] != before["teacher"] and len(list(folder.glob("stages/data-*"))) == 1
+
+
+def test_a_docstring_a_comment_and_an_edit_elsewhere_train_nothing(run_edited):
+    said = run_edited(
+        ("mgmo.py", "The mean over sentences of", "The average over sentences of"),
+        ("mgmo.py", LOSS, f"# negated\n    {LOSS}"),
+        ("objectives/oaxe.py", "return", "return -1 * "),
+        ("report/plots.py", "4.2 * bands", "5 * bands"),
+    )
+    assert "holds these results already" in said
+
+
+def keys(*changes, **objectives):
+    plan = Request.of(TINY, changes=["data.train_pairs=50", *changes], objectives=objectives).plan()
+    cache = StageCache(Path(), Manifest(), torch.device("cpu"))
+    return {stage.name: cache.entry(stage).folder for stage in plan.stages(["valid"])}
+
+
+def edited(module, old, new):
+    before = sources.imported_sources()
+    assert old.encode() in before[module]
+    return lambda: before | {module: before[module].replace(old.encode(), new.encode())}
+
+
+@pytest.mark.parametrize(
+    "module, reached",
+    [
+        ("mgmo", "mo mgmo best"),
+        ("objectives.ctc", "ctc best"),
+        ("objectives.oaxe", ""),
+        ("systems.evaluation", ""),
+        ("systems.distillation", "distill cmlm xe_control mo mgmo ctc best"),
+        ("metrics.scores", "teacher distill cmlm xe_control mo mgmo ctc best"),  # which chooses the checkpoints
+        ("models.transformer", "teacher distill cmlm xe_control mo mgmo ctc best"),
+        ("text.tokenizer", "data teacher distill cmlm xe_control mo mgmo ctc best"),
+    ],
+)
+def test_an_edit_reaches_just_the_stages_that_run_it(monkeypatch, module, reached):
+    systems = "run.systems=xe_control,mo,mgmo,best"
+    before = keys(systems)
+    for name in ("imported_sources", "current_sources"):
+        monkeypatch.setattr(modules, name, edited(module, "__all__ =", "edited = __all__ ="))
+    anew = {name.partition(".")[0] for name, _ in keys(systems).items() - before.items()}
+    assert anew == {*reached.split()} | (set() if module == "objectives.oaxe" else {"valid"})
+
+
+def lifted(model):
+    return CMLMLoss(model) if mgmo_nb.mgmo_loss else None
+
+
+def test_an_edit_reaches_an_objective_that_names_it_through_the_package(monkeypatch):
+    before = keys(mine=lifted)["mine.seed1"]
+    for name in ("imported_sources", "current_sources"):
+        monkeypatch.setattr(modules, name, edited("mgmo", LOSS, LOSS.replace("-(", "(")))
+    assert keys(mine=lifted)["mine.seed1"] != before
+
+
+def test_a_setting_that_came_later_counts_as_at_its_default():
+    stage = Request.of(TINY, changes=["data.train_pairs=50", "teacher.clip=3"]).plan().teacher
+    for name, serves in [("training.patience", True), ("training.clip", False)]:
+        assert stage.has_settings({key: x for key, x in stage.settings.items() if key != name}) == serves
+
+
+def test_an_export_under_a_running_kernel_is_refused(monkeypatch):
+    monkeypatch.setattr(modules, "current_sources", edited("mgmo", LOSS, LOSS.replace("-(", "(")))
+    with pytest.raises(mgmo_nb.MgmoError, match="mgmo_nb.mgmo has changed since it was imported"):
+        keys()
+
+
+def reduced(model, how):
+    return CMLMLoss(model)
+
+
+@pytest.mark.parametrize(
+    "one, other", [(torch.mean, torch.sum), (max, min), (Path("a"), Path("b")), (torch.float16, torch.bfloat16)]
+)
+def test_objectives_that_differ_in_one_value_differ_in_key(one, other):
+    first, again, second = (keys(mine=partial(reduced, how=how))["mine.seed1"] for how in (one, one, other))
+    assert first == again != second
+
+
+def test_int8_counts_only_where_it_takes_effect(monkeypatch, folder, own):
+    pytest.importorskip("ctranslate2", reason="needs the extra ctranslate2")
+    changes = [*own, "distill.int8=true", "run.systems=cmlm", "cmlm.updates=1"]
+    mgmo_nb.run(TINY, folder, changes=changes)
+    with_engine = trained(folder)
+    monkeypatch.setattr(base_models, "has_ctranslate2", lambda: False)
+    mgmo_nb.run(TINY, folder, changes=changes)
+    assert with_engine < trained(folder)
+
+
+class Forgetful(CMLMLoss):
+    def forward(self, batch):
+        figures = super().forward(batch)
+        return figures if batch.progress == 0 else {"loss": figures["loss"]}
+
+
+def test_an_objective_may_stop_returning_a_figure(folder, own):
+    changes = [*own, "run.systems=cmlm", "finetune.updates=100", "finetune.validate_every=100"]
+    curves = mgmo_nb.run(TINY, folder, changes=changes, objectives={"mine": Forgetful}).table("curves")
+    assert curves.query("system == 'mine'").figure.value_counts()[["loss", "length_loss"]].tolist() == [50, 1]
