@@ -62,7 +62,7 @@ def score_command(
     else:
         print(format_sentence_scores(rows) if sentences else format_scores(rows))
 
-
+# %% ../../nbs/commands/scoring.ipynb #afc9e02a
 def evaluate_command(
     models: Annotated[
         list[Path], Argument(metavar="MODEL...", help="Models or run folders; the first is the baseline.")
@@ -99,7 +99,7 @@ def evaluate_command(
     rows = evaluate_models(models, source, ref, device=device, decoding=decoding, collapse=collapse, raw=raw, **options)
     print(json.dumps(rows, indent=2) if as_json else format_scores(rows))
 
-
+# %% ../../nbs/commands/scoring.ipynb #9dde4e0e
 def analyse_command(
     hypotheses: Annotated[list[Path], Argument(metavar="HYP...", help="Translations by any systems.")],
     ref: _Reference,

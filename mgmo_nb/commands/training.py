@@ -14,7 +14,7 @@ from typer import Argument, Option
 from .options import Device, Overwrite, Plugins, check_free, load_plugins
 from ..core.files import write_table
 
-# %% ../../nbs/commands/training.ipynb #4cfaa13e
+# %% ../../nbs/commands/training.ipynb #ba529df8
 _Recipe = Annotated[
     str | None, Argument(help="A built-in recipe or an INI file.  [default: from settings.ini, or toy]")
 ]
@@ -39,7 +39,7 @@ def _leads() -> bool:
 
     return not (dist.is_available() and dist.is_initialized() and dist.get_rank())
 
-
+# %% ../../nbs/commands/training.ipynb #083ec954
 def run_command(
     recipe: _Recipe = None,
     run_dir: _RunDir = None,
@@ -92,7 +92,7 @@ def run_command(
     if record:
         write_record(results, record, mode)
 
-
+# %% ../../nbs/commands/training.ipynb #5e340ba5
 def sweep_command(
     recipe: _Recipe = None,
     vary: Annotated[
@@ -146,7 +146,7 @@ def recipe_command(
     load_plugins(plugins)
     print(load_recipe(recipe or find_workspace().recipe, changes or ()).explained(every))
 
-
+# %% ../../nbs/commands/training.ipynb #02070da8
 def report_command(
     run_dir: Annotated[list[Path], Argument(metavar="RUN...", help="A run folder or a record; several are pooled.")],
     out: Annotated[
@@ -183,7 +183,7 @@ def report_command(
     paper_table.save(results)
     print(f"Report: {first / 'report.html'}\nFigures: {first / 'figures'}\nTables: {first / 'tables'}")
 
-
+# %% ../../nbs/commands/training.ipynb #5b5a3eb9
 def bench_command(
     work: Annotated[
         str,

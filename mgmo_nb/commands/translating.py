@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from mgmo_nb.inference.translator import Translator
     from mgmo_nb.models.decoding import Decoding
 
-# %% ../../nbs/commands/translating.ipynb #f85a6273
+# %% ../../nbs/commands/translating.ipynb #2a9dcbde
 def _nbest_lines(
     translator: "Translator", blocks: Iterable[list[str]], n: int, decoding: "Decoding", collapse: bool, raw: bool
 ) -> Iterator[list[str]]:
@@ -98,7 +98,7 @@ def _with_progress(blocks: Iterable[list[str]]) -> Iterator[list[str]]:
             if meter.advance(len(lines)) and meter.done >= 200:
                 meter.write()
 
-
+# %% ../../nbs/commands/translating.ipynb #3bb75c48
 def _check_output(output: Path, model_dir: Path) -> None:
     if is_table(output) or is_document(output):
         raise MgmoError(
@@ -108,7 +108,7 @@ def _check_output(output: Path, model_dir: Path) -> None:
     if real.is_file() and _same_file(real.parent, find_model(model_dir)):
         raise MgmoError(f"{output} is in the model's folder, and the model might be spoilt. Name another output file.")
 
-
+# %% ../../nbs/commands/translating.ipynb #f85a6273
 def translate_command(
     model_dir: Model,
     input: Annotated[
@@ -177,7 +177,7 @@ def translate_command(
     with nullcontext() if input == Path("-") else warnings_about(input):
         _write(blocks, output)
 
-
+# %% ../../nbs/commands/translating.ipynb #e791d338
 def models_command(
     name: Annotated[str | None, Argument(help="Show this model's card: a name, or a model folder.")] = None,
 ) -> None:

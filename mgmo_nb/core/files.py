@@ -106,7 +106,7 @@ def read_table(path: Path) -> "pd.DataFrame":
     except (OSError, ValueError) as error:
         raise MgmoError(f"{path} is missing or damaged ({str(error).strip()}). Restore it from a copy.") from error
 
-
+# %% ../../nbs/core/files.ipynb #4d5a0f96
 def read_json(path: Path) -> Any:
     "Read a JSON file that we wrote."
     try:

@@ -77,7 +77,7 @@ def interruptible(at_once: bool = True) -> Iterator[None]:
     finally:
         _state.interruptible = before
 
-
+# %% ../../nbs/core/stopping.ipynb #261441d4
 def listen(deadline: float) -> None:
     "For the rest of a worker process, stop on SIGTERM and at the `deadline`."
     _state.deadline = deadline

@@ -21,7 +21,7 @@ from ..core.settings import Settings
 from ..models.decoding import Decoding
 from ..text.tokenizer import Tokenizer
 
-# %% ../../nbs/inference/backend.ipynb #af1ffc40
+# %% ../../nbs/inference/backend.ipynb #04f00247
 class ModelMetadata(Settings):
     "What a model is for."
 
@@ -49,7 +49,7 @@ class Hypothesis(NamedTuple):
 
 Ids = Sequence[int] | np.ndarray
 
-
+# %% ../../nbs/inference/backend.ipynb #af1ffc40
 class Backend:
     "A model in its engine."
 
@@ -111,7 +111,7 @@ class EngineBackend(Backend):
 def without_scores(ids: list[int]) -> Hypothesis:
     return Hypothesis(ids, [math.nan] * len(ids))
 
-
+# %% ../../nbs/inference/backend.ipynb #b6925116
 def engine_threads() -> int:
     "As many as PyTorch has, if it is loaded; else `OMP_NUM_THREADS`, or 0 for the engine's own choice."
     if torch := sys.modules.get("torch"):

@@ -88,7 +88,7 @@ def _set_layer(spec: Any, layer: Any, int8: bool) -> None:
     _set_linear(spec.ffn.linear_0, [layer.feed_forward[1]], int8)
     _set_linear(spec.ffn.linear_1, [layer.feed_forward[3]], int8)
 
-
+# %% ../../nbs/inference/ctranslate.ipynb #9d912a43
 def export_teacher(model: Teacher, pieces: Sequence[str], folder: Path, int8: bool = False) -> None:
     "Write the engine's files for a teacher whose tokens are spelt `pieces`."
     need_ctranslate2()

@@ -87,7 +87,7 @@ def pinned(name: str, settings: HuggingFaceSettings, about: ModelMetadata) -> tu
     _Words(name, settings)  # refuses a wrong language code
     return name, settings, f"{version} {settings.prefix} {settings.source_code} {settings.target_code}"
 
-
+# %% ../../nbs/inference/huggingface.ipynb #11fb297a
 def write_reference(folder: Path, name: str, settings: HuggingFaceSettings, about: ModelMetadata) -> None:
     "Write a folder that `Translator.load` opens."
     content = {"format": _FORMAT, "model": name, "settings": dict(settings), "about": dict(about)}

@@ -75,7 +75,7 @@ def save_model(
     }
     write_json(folder / "config.json", config)
 
-
+# %% ../../nbs/inference/model_folder.ipynb #edb2b163
 def load_model(folder: Path) -> tuple[Transformer, Tokenizer, ModelMetadata]:
     "Read a model folder or a pretrained model, onto the CPU and ready to translate."
     folder = find_model(folder)

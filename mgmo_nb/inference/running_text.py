@@ -136,7 +136,7 @@ class TextPath:
             return False
         return sum(map(self._is_common, words)) < 0.4 * len(words)
 
-
+# %% ../../nbs/inference/running_text.ipynb #5c6b78e4
 def _after_edge(sentence: str, spans: Sequence[Span]) -> int:
     "Where to cut off a bullet or the marks at an end of the sentence, which need no model; 0 if it has none."
     if (bullet := _BULLET.match(sentence)) and bullet.end() < len(sentence):

@@ -27,7 +27,7 @@ from ..text.entries import as_line
 from ..text.lines import normalize
 from ..text.tokenizer import Tokenizer
 
-# %% ../../nbs/inference/translator.ipynb #09572af6
+# %% ../../nbs/inference/translator.ipynb #3e8a59e8
 # The most that is translated at a time.
 _CHUNK_LINES = 2000
 _CHUNK_CHARACTERS = 500_000
@@ -82,7 +82,7 @@ _EVERY_STEP = TextHandling()
 RANKING_LENGTH_WEIGHT = 3.0  # chosen on Europarl's validation set; see `Decoding.length_weight`
 _text_path = lru_cache(8)(TextPath)
 
-
+# %% ../../nbs/inference/translator.ipynb #09572af6
 @dataclass
 class Translator:
     "A model with its tokenizer."

@@ -82,7 +82,7 @@ def read_texts(
             warn(f"{path} seems out of step from line {line}, which is like line {line + offset} of {paths[0]}.")
     return texts[len(references) :], texts[: len(references)]
 
-
+# %% ../../nbs/metrics/files.ipynb #f3b8c1f0
 def read_outputs(
     hypotheses: Sequence[Path], reference: Path, fold_romanian: bool, encoding: str
 ) -> tuple[list[list[str]], list[str]]:
@@ -126,7 +126,7 @@ def score_systems(
         rows.append(row)
     return rows
 
-
+# %% ../../nbs/metrics/files.ipynb #163f6f65
 def score_files(
     hypotheses: Sequence[Path],
     reference: Path,

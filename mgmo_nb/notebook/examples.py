@@ -81,7 +81,7 @@ def examples_of(results: Results) -> Examples:
     )
     return Examples(translators, sources, references)
 
-
+# %% ../../nbs/notebook/examples.ipynb #4aa2f5c5
 def toy_examples(*systems: str) -> Examples:
     "The toy recipe's `systems`, trained now if they have not been."
     request = Request.of("toy", changes={"run.systems": systems})

@@ -63,7 +63,7 @@ def _start_worker(
     for plugin in plugins:
         load_plugin(plugin)
 
-
+# %% ../../nbs/pipeline/workers.ipynb #510e9e84
 def run_side_by_side(
     function: Callable[..., Any],
     calls: Mapping[str, tuple[Any, ...]],

@@ -169,7 +169,7 @@ def gains_by_length(results: Results, pairs: Sequence[tuple[str, str]], decoding
     caption = f"{corpus_of(results)}: gains in test BLEU, {decoding}, with 95 % intervals over sentences and seeds."
     return Figure(caption, table=pd.DataFrame(table))
 
-
+# %% ../../nbs/report/analyses.ipynb #e69b0ab5
 def confidence(results: Results) -> Figure:
     "Table 6, the distribution behind it, and the rate of repeats."
     lines = []

@@ -150,7 +150,7 @@ _CRT = [
     ),
 ]
 
-
+# %% ../../nbs/report/claims.ipynb #d1abf893
 def _measured(measure: _Measure, bar: float) -> str:
     return f"{measure.name}; above {bar}".replace("above -", "above −") if bar else measure.name
 

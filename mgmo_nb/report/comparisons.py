@@ -77,7 +77,7 @@ def plot_granularity(table: pd.DataFrame, gamma: float) -> Plot:
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return plot
 
-
+# %% ../../nbs/report/comparisons.ipynb #4a103828
 @themed()
 def plot_by_length(table: pd.DataFrame) -> Plot:
     "Each `system`'s `bleu`, from `low` to `high`, in each `bucket`, which holds so many `sentences`."

@@ -21,7 +21,7 @@ from .results import Results, without_folders
 from .sweeps import STUDIES, sweep_rows
 from ..text.lines import read_lines
 
-# %% ../../nbs/report/page.ipynb #3d54fd6d
+# %% ../../nbs/report/page.ipynb #7f2a39c7
 _STYLE = """
 :root { color-scheme: light dark }
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
@@ -39,7 +39,7 @@ def page_head(title: str) -> str:
     meta = '<meta charset="utf-8">\n<meta name="viewport" content="width=device-width, initial-scale=1">'
     return f'<!doctype html>\n<html lang="en">\n{meta}\n<title>{escape(title)}</title>\n<style>{_STYLE}</style>'
 
-
+# %% ../../nbs/report/page.ipynb #3d54fd6d
 _TEMPLATE = """\
 {% macro show(table) %}{{ table_markup(table) | safe }}{% endmacro -%}
 {% macro figure(name) %}{{ shown[name].markup | safe }}{% endmacro -%}
@@ -148,7 +148,7 @@ def _samples(results: Results, scores: pd.DataFrame, count: int = 8) -> list[dic
     lines = list(zip(*(read_lines(results.path(name)) for name in files.values()), strict=True))
     return [dict(zip(files, row, strict=True)) for row in lines[:: max(1, len(lines) // count)][:count]]
 
-
+# %% ../../nbs/report/page.ipynb #348a13e3
 def write_report(results: Results, figures: bool = False) -> dict[str, Figure]:
     "Write `report.html` in a run folder or a record; with `figures`, each plot as PDF and PNG too."
     shown = _figures(results)

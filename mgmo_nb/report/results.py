@@ -221,7 +221,7 @@ class Results:
             }
         )
 
-
+# %% ../../nbs/report/results.ipynb #ff62da74
 def better_or_worse(gain: Estimate) -> str:
     "The verdict of chapter 4, in the words that suit a gain."
     return {"holds": "better", "contradicted": "worse"}.get(verdict(gain), "not shown")

@@ -38,7 +38,7 @@ from ..text.own_tokenizer import adopt_sentencepiece
 from ..text.tokenizer import Tokenizer, TokenizerSettings
 from ..training.trainer import TrainingSettings
 
-# %% ../../nbs/runs/base_models.ipynb #fadc7350
+# %% ../../nbs/runs/base_models.ipynb #c885a257
 def check_monolingual(
     data: DataSettings, sides: Sequence[str] = ("source", "target"), use: str = "Back-translation"
 ) -> None:
@@ -67,7 +67,7 @@ def _from_corpus(name: str, make: Callable[..., Any], corpus: Corpus, **inputs: 
     "A stage that reads the corpus without its test sets, so that a new one trains nothing again."
     return Stage(name, make, {"corpus": corpus.for_training or corpus, **inputs})
 
-
+# %% ../../nbs/runs/base_models.ipynb #fadc7350
 @dataclass(frozen=True)
 class BaseModels:
     "The shared stages of a recipe, on a corpus."

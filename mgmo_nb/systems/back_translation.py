@@ -144,7 +144,7 @@ class BackTranslationStart:
     def texts(self) -> list[TokenStore]:
         return [self.data.monolingual(language) for language in (self.data.source, self.data.target)]
 
-
+# %% ../../nbs/systems/back_translation.ipynb #c39942e6
 @distributed
 def train_both_ways(
     job: Job,

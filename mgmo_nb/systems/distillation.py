@@ -94,7 +94,7 @@ def _holds(checkpoint: Path, count: int) -> bool:
         return len(read_json(checkpoint)) == count
     return False
 
-
+# %% ../../nbs/systems/distillation.ipynb #aba8da69
 def _translations(
     job: Job, store: TokenStore, total: int, search: _Search
 ) -> tuple[Iterator[list[int]], dict[str, Any]]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MakeObjective', 'FIRST_OBJECTIVES', 'CrossEntropySettings', 'PretrainSettings', 'StudentSettings', 'ShapeSettings',
            'AtStudentSettings', 'ReverseSettings', 'Conditions', 'Epoch', 'fit', 'score_on_valid', 'validation_bleu',
-           'with_what_it_reads', 'fit_to_pairs', 'pretrain', 'FinetuneSettings', 'finetune']
+           'fit_to_pairs', 'pretrain', 'FinetuneSettings', 'finetune']
 
 # %% ../../nbs/systems/training.ipynb #a083781f
 import re
@@ -43,7 +43,7 @@ from ..text.tokenizer import PLACEHOLDERS
 from ..training.hardware import Precision, uses_bf16
 from ..training.trainer import TrainingSettings, train
 
-# %% ../../nbs/systems/training.ipynb #705b0066
+# %% ../../nbs/systems/training.ipynb #745dc870
 class CrossEntropySettings(TrainingSettings):
     "A stage of training with cross-entropy."
 
@@ -97,7 +97,7 @@ class Conditions(Settings):
     precision: Precision = "auto"
     validate_collapsed: bool = True
 
-
+# %% ../../nbs/systems/training.ipynb #106c2700
 class Epoch(NamedTuple):
     "One pass over a text."
 
@@ -157,7 +157,7 @@ def fit(
         **({**epoch._asdict(), "epochs": round(progress.update / epoch.batches, 2)} if epoch else {}),
     }
 
-
+# %% ../../nbs/systems/training.ipynb #254e9bf7
 def score_on_valid(lines: Sequence[str], data: PreparedData, language: str) -> float:
     "The BLEU of a translation of the validation set into `language`."
     return corpus_bleu(lines, data.held_out("valid", language), language, data.more_references("valid", language))
@@ -181,7 +181,7 @@ def _short_enough(name: str, store: TokenStore, max_tokens: int) -> TokenStore:
     return kept
 
 
-def with_what_it_reads(translator: Translator, store: TokenStore, side: int) -> ModelMetadata:
+def _with_what_it_reads(translator: Translator, store: TokenStore, side: int) -> ModelMetadata:
     "The translator's metadata, with what its training pairs teach it to read. Its sources are that `side` of them."
     sample = [store[n] for n in range(0, len(store), len(store) // 30_000 + 1)]
     decode = translator.tokenizer.decode_with_placeholders
@@ -198,7 +198,7 @@ def with_what_it_reads(translator: Translator, store: TokenStore, side: int) -> 
         target_words=[word for word, count in in_targets if word.islower() and count > 100 * in_sources[word]],
     )
 
-
+# %% ../../nbs/systems/training.ipynb #fa0156a6
 def fit_to_pairs(
     job: Job,
     objective: Objective,
@@ -213,7 +213,7 @@ def fit_to_pairs(
     store = TokenStore(pairs)
     if isinstance(training, FinetuneSettings):
         store = _short_enough(job.name, store, training.max_tokens)
-    translator.about = with_what_it_reads(translator, store, side=int(translator.about.direction != data.direction))
+    translator.about = _with_what_it_reads(translator, store, side=int(translator.about.direction != data.direction))
     parts = job.processes.parts(training.accumulate)
     epoch = Epoch.of(store.lengths.max(1), training)
     training = training.in_updates(epoch.batches)

@@ -104,7 +104,7 @@ class DataSettings(Settings):
         "`more_tests`, as each set's files by its name."
         return dict(_named_sets(self.more_tests))
 
-
+# %% ../../nbs/text/data_settings.ipynb #76af6db9
 def _named_sets(text: str) -> list[tuple[str, str]]:
     entries = re.split(r"(?:,\s*|\s+)(?=[\w-]+\s*=)", text.strip().rstrip(",")) if text.strip() else []
     return [(name.strip(), path.strip()) for name, _, path in (entry.partition("=") for entry in entries)]

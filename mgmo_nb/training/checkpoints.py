@@ -40,7 +40,7 @@ class Progress:
         scores = [value for _, figure, value in self.curves if figure == "validation"]
         return len(scores) - 1 - scores.index(max(scores)) if scores else 0
 
-# %% ../../nbs/training/checkpoints.ipynb #9946e43a
+# %% ../../nbs/training/checkpoints.ipynb #c01122c0
 def _write(path: Path, content: dict[str, Any]) -> None:
     torch.save(content, buffer := io.BytesIO())
     write_bytes(path, buffer.getvalue())
@@ -54,7 +54,7 @@ def _read(path: Path) -> dict[str, Any] | None:
     except (zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, RuntimeError, ValueError, OSError, EOFError):
         return None
 
-
+# %% ../../nbs/training/checkpoints.ipynb #9946e43a
 class Checkpoints:
     "The checkpoints of one module and its optimiser, in a folder. Of several processes, only one `writes`."
 

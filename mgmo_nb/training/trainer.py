@@ -82,7 +82,7 @@ class TrainingSettings(Settings):
         fallen = max(0, update - rising) / (self.updates - rising + 1)
         return self.learning_rate * min(update / rising, 1 - (1 - self.final_rate) * fallen)
 
-# %% ../../nbs/training/trainer.ipynb #de99e96a
+# %% ../../nbs/training/trainer.ipynb #65af871e
 def _optimizer(objective: Objective, settings: TrainingSettings, dtype: torch.dtype) -> torch.optim.AdamW:
     trained = [p for p in objective.parameters() if p.requires_grad]
     matrices = {"params": [p for p in trained if p.dim() > 1], "weight_decay": settings.weight_decay}
@@ -97,7 +97,7 @@ def _optimizer(objective: Objective, settings: TrainingSettings, dtype: torch.dt
 
 _NOBODY = Callbacks()
 
-
+# %% ../../nbs/training/trainer.ipynb #de99e96a
 class Stepper:
     "An objective with its optimiser, on a device."
 
@@ -201,7 +201,7 @@ class _Log:
         names = dict.fromkeys(name for row in rows for name in row)
         return {name: fmean(row[name] for row in rows if name in row) for name in names}
 
-
+# %% ../../nbs/training/trainer.ipynb #5d9f03fb
 def train(
     objective: Objective,
     updates_after: Callable[[int], Iterator[Sequence[Any]]],
@@ -281,7 +281,7 @@ def train(
     step.processes.gather("done with the checkpoints")
     return progress
 
-
+# %% ../../nbs/training/trainer.ipynb #912f4cef
 def _keep_best(checkpoints: Checkpoints, progress: Progress, validate: Callable[[], float]) -> None:
     "End with the mean of the best checkpoints, unless the very best validates better alone."
     best_score = progress.best[0][0]
