@@ -48,7 +48,7 @@ def _in_parts(make: Callable[[], TextToText], sources: Sequence[str]) -> Work:
 
 
 def bench_engines(bench: Bench) -> pd.DataFrame:
-    "One sentence at a time for every system, with its raw test BLEU; the whole set for the first and the teacher."
+    "One sentence at a time for every system, with its raw test BLEU; the whole set for the first and for CTranslate2."
     need_ctranslate2()
     cpu = torch.device("cpu")
     sources, references = map(list, zip(*bench.plan.corpus.test, strict=True))
@@ -62,7 +62,7 @@ def bench_engines(bench: Bench) -> pd.DataFrame:
             bleu = corpus_bleu(make(raw=True)(sources), references, bench.plan.corpus.target)
             rows.append({"form": f"{system}, {way}", "system": system, "way": way, "bleu": round(bleu, 2)})
             single[f"{system}, {way}"] = partial(of_text, make, sources, 1, _SENTENCES)
-            if not whole or system == "teacher":
+            if not whole or way.startswith("CTranslate2"):
                 whole[f"{system}, {way}"] = partial(_in_parts, make, sources)
     tables = [
         race(single, cpu, bench.rounds, each=_SENTENCES).assign(work="one sentence"),

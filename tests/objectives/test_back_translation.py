@@ -320,7 +320,7 @@ def test_a_model_trained_from_scratch_is_its_own_base_in_a_sweep(folder):
 
 
 def test_the_benchmark_times_every_form(folder, tmp_path):
-    mgmo("bench", "crt", TINY_BT, "--run-dir", folder, "--scale", 0.05, "--updates", 2, "--record", tmp_path / "b.csv")
+    mgmo("bench", "crt", TINY_BT, "--run-dir", folder, "--scale", 0.05, "--rounds", 2, "--record", tmp_path / "b.csv")
     table = pd.read_csv(tmp_path / "b.csv").set_index("form")
     assert {"e2e_crt", "dense", "e2e_gst", "e2e_gst_lambda", "e2e_gst_lambda_fo"} <= set(table.index)
     assert table.ratio["e2e_crt"] == 1 and (table.ms > 0).all()
