@@ -8,7 +8,7 @@ __all__ = ['score_command', 'evaluate_command', 'analyse_command']
 # %% ../../nbs/commands/scoring.ipynb #8a591dc2
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -31,6 +31,12 @@ from mgmo_nb.commands.options import (
 # %% ../../nbs/commands/scoring.ipynb #32cfb2ba
 _Reference = Annotated[list[Path], Option(help="The references, line by line; repeatable. - is standard input.")]
 _Language = Annotated[str, Option("--language", "-l", help="Of the references, such as zh: it decides what a word is.")]
+_Tokenize = Annotated[
+    str, Option(help="BLEU's tokenizer, by sacreBLEU's name, such as char.  [default: by language]", show_default=False)
+]
+_Detokenize = Annotated[
+    Literal["auto", "always", "never"], Option(help="Undo @@ and ▁ marks, Moses's escapes and spaced punctuation.")
+]
 _Lowercase = Annotated[bool, Option("--lowercase", help="Ignore case.")]
 _Fold = Annotated[bool, Option("--fold-romanian", help="Remove Romanian diacritics on both sides.")]
 
@@ -43,6 +49,8 @@ def score_command(
     as_json: Annotated[bool, Option("--json", help="Print a list with an object for each HYP.")] = False,
     encoding: Encoding = "utf-8",
     language: _Language = "",
+    tokenize: _Tokenize = "",
+    detokenize: _Detokenize = "auto",
     column: Column = "",
     sentences: Annotated[
         bool, Option("--sentences", "--sentence-level", help="Give each sentence's BLEU and chrF.")
@@ -55,7 +63,7 @@ def score_command(
 
     options: dict[str, Any] = {"language": language, "more_references": ref[1:], "column": column}
     load_plugins(plugins)
-    options |= {"by_sentence": sentences, "source": source}
+    options |= {"by_sentence": sentences, "source": source, "tokenize": tokenize, "detokenize": detokenize}
     rows = score_files(hypotheses, ref[0], lowercase, fold_romanian, encoding, **options)
     if as_json:
         print(json.dumps(rows, indent=2))
@@ -79,6 +87,8 @@ def evaluate_command(
     lowercase: _Lowercase = False,
     fold_romanian: _Fold = False,
     language: _Language = "",
+    tokenize: _Tokenize = "",
+    detokenize: _Detokenize = "auto",
     encoding: Encoding = "utf-8",
     column: Annotated[str, Option(help="Of a --ref that is a table: its column, by name or number.")] = "",
     source_column: Annotated[str, Option(help="The same for --source.")] = "",
@@ -95,6 +105,7 @@ def evaluate_command(
     load_plugins(plugins)
     options: dict[str, Any] = {"language": language, "lowercase": lowercase, "fold_romanian": fold_romanian}
     options |= {"encoding": encoding, "column": column, "source_column": source_column}
+    options |= {"tokenize": tokenize, "detokenize": detokenize}
     device = device or find_workspace().device
     rows = evaluate_models(models, source, ref, device=device, decoding=decoding, collapse=collapse, raw=raw, **options)
     print(json.dumps(rows, indent=2) if as_json else format_scores(rows))
@@ -110,6 +121,8 @@ def analyse_command(
     overwrite: Overwrite = False,
     encoding: Encoding = "utf-8",
     language: _Language = "",
+    tokenize: _Tokenize = "",
+    detokenize: _Detokenize = "auto",
     column: Column = "",
 ) -> None:
     "Count repeated words, and give BLEU by sentence length."
@@ -119,6 +132,7 @@ def analyse_command(
     for name in SAVED:
         check_free(out and out / name, overwrite)
     options: dict[str, Any] = {"language": language, "more_references": ref[1:], "column": column}
+    options |= {"tokenize": tokenize, "detokenize": detokenize}
     sentences = sentences_of(hypotheses, ref[0], lowercase, fold_romanian, encoding, **options)
     totals = overview(sentences)
     buckets = bleu_by_length(sentences, width)

@@ -18,7 +18,7 @@ from sacrebleu.metrics.base import Metric
 
 from ..core.messages import MgmoError, warn
 from .intervals import COUNTS, ROUNDS, SEED, interval, p_value, resampled_sums
-from .words import bleu_metric, is_unspaced, warn_if_unspaced, word_spacer
+from .words import bleu_metric, is_unspaced, language_of, word_spacer
 
 # %% ../../nbs/metrics/scores.ipynb #7b77d4b8
 def _check(hypotheses: Sequence[str], references: Sequence[str]) -> None:
@@ -38,12 +38,21 @@ def corpus_bleu(
     "Cased BLEU alone, as validation uses it. Each of `more_references` has another reference for every sentence."
     for lines in (references, *more_references):
         _check(hypotheses, lines)
-    warn_if_unspaced(references, language)
-    return bleu_metric(language).corpus_score(hypotheses, [references, *more_references]).score
+    metric = bleu_metric(language_of(references, language))
+    return metric.corpus_score(hypotheses, [references, *more_references]).score
 
 # %% ../../nbs/metrics/scores.ipynb #9b584a22
 _MAX_TER_WORDS = 200
 _ROMANIAN = str.maketrans("șşțţăâîȘŞȚŢĂÂÎ", "ssttaaiSSTTAAI")
+
+
+def _counts(metric: Any, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
+    "`[sentences, counts]`, a block at a time, since sacreBLEU holds every n-gram of the references that it is given."
+    blocks = []
+    for start in range(0, len(hypotheses), 500):
+        ours, *theirs = (lines[start : start + 500] for lines in (hypotheses, *references))
+        blocks.append(np.array(metric._extract_corpus_statistics(ours, theirs)))
+    return np.concatenate(blocks)
 
 
 class _Resampled(NamedTuple):
@@ -55,11 +64,11 @@ class _Resampled(NamedTuple):
 
     @classmethod
     def of(cls, metric: Any, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> "_Resampled":
-        counts = metric._extract_corpus_statistics(hypotheses, references)
-        sums = resampled_sums(np.array(counts, dtype=float)).tolist()
+        counts = _counts(metric, hypotheses, references)
+        sums = resampled_sums(counts.astype(float)).tolist()
         rounds = np.array([metric._compute_score_from_stats(row).score for row in sums])
         metric.n_bootstrap, metric.seed = ROUNDS, SEED  # for its signature
-        return cls(metric._aggregate_and_compute(counts), rounds, metric)
+        return cls(metric._compute_score_from_stats(counts.sum(0).tolist()), rounds, metric)
 
     @property
     def half_width(self) -> float:
@@ -77,13 +86,14 @@ class Scorer:
         fold_romanian: bool = False,
         language: str = "",
         more_references: Sequence[Sequence[str]] = (),
+        tokenize: str = "",
     ) -> None:
         for lines in (references, *more_references):
             _check(references, lines)
-        warn_if_unspaced(references, language)
         self.lowercase = lowercase
         self.fold_romanian = fold_romanian
-        self.language = language
+        self.language = language_of(references, language)
+        self.tokenize = tokenize
         self.references = self._fold(references)
         self._all_references = [self.references, *map(self._fold, more_references)]
         self._resampled: dict[tuple[str, ...], _Resampled] = {}
@@ -98,12 +108,12 @@ class Scorer:
         return self._fold(hypotheses)
 
     def _bleu(self, effective_order: bool = False) -> BLEU:
-        return bleu_metric(self.language, self.lowercase, effective_order)
+        return bleu_metric(self.language, self.lowercase, effective_order, self.tokenize)
 
     def _signature(self, metric: Metric) -> str:
         marks = ["fold:ro"] if self.fold_romanian else []
         if isinstance(metric, TER) and is_unspaced(self.language):
-            marks.append(f"words:{self._bleu().tokenizer_signature}")
+            marks.append(f"words:{bleu_metric(self.language).tokenizer_signature}")
         return "|".join([str(metric.get_signature()), *marks])
 
     def _ter(self, hypotheses: Sequence[str]) -> _Resampled | None:
@@ -139,8 +149,7 @@ class Scorer:
 
     def statistics(self, hypotheses: Sequence[str]) -> dict[str, np.ndarray]:
         "For each sentence, the ten counts whose sums over any subset give that subset's BLEU."
-        scores = self._each(self._bleu(effective_order=True), hypotheses)
-        counts = np.array([[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores])
+        counts = _counts(self._bleu(), self._prepare(hypotheses), self._all_references)
         return dict(zip(COUNTS, counts.T, strict=True))
 
     def _resample(self, hypotheses: Sequence[str], name: str) -> _Resampled:

@@ -16,7 +16,7 @@ from ..core.files import read_versioned, write_lines
 from ..core.messages import MgmoError
 
 # %% ../../nbs/pipeline/manifest.ipynb #d7c2ec91
-RUN_FORMAT = 2  # which added the list of stages, and whose built-in recipes may augment the pairs
+RUN_FORMAT = 2  # which added the list of stages, and may augment, detokenize and split the pairs by their text
 LIVE_MANIFEST = "stages/manifest.json"
 
 

@@ -17,6 +17,7 @@ from ..metrics.files import check_language, read_texts
 from ..metrics.intervals import COUNTS, bleu_of
 from ..metrics.scores import Scorer, word_counts
 from .analyses import lengths_figure
+from ..text.detokenizing import Detokenize
 
 # %% ../../nbs/report/outputs.ipynb #6a2c3fa7
 def _names(paths: Sequence[Path]) -> list[str]:
@@ -36,14 +37,18 @@ def sentences_of(
     language: str = "",
     more_references: Sequence[str | Path] = (),
     column: str = "",
+    detokenize: Detokenize = "auto",
+    tokenize: str = "",
 ) -> pd.DataFrame:
     "A row for each `system` and line: BLEU's counts, `words`, `repeats` and `ref_words`."
     paths = [Path(path) for path in hypotheses]
     check_language(language)
     reference_paths = [Path(path) for path in (reference, *more_references)]
-    systems, (references, *more) = read_texts(paths, reference_paths, fold_romanian, encoding, language, column)
-    scorer = Scorer(references, lowercase, fold_romanian, language, more)
-    shared = {"ref_words": word_counts(references, language)["words"]}
+    systems, (references, *more) = read_texts(
+        paths, reference_paths, fold_romanian, encoding, language, column, detokenize, tokenize
+    )
+    scorer = Scorer(references, lowercase, fold_romanian, language, more, tokenize)
+    shared = {"ref_words": word_counts(references, scorer.language)["words"]}
     return pd.concat(
         pd.DataFrame(
             {
@@ -51,7 +56,7 @@ def sentences_of(
                 "direction": "",
                 "seed": 1,
                 **scorer.statistics(lines),
-                **word_counts(lines, language),
+                **word_counts(lines, scorer.language),
                 **shared,
             }
         )

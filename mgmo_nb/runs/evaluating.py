@@ -20,6 +20,7 @@ from ..models.decoding import Decoding
 from ..report.unfinished import say_if_unfinished
 from .migration import live_manifest, published_manifest
 from .run_folder import early_models
+from ..text.detokenizing import Detokenize
 
 # %% ../../nbs/runs/evaluating.ipynb #208e03d8
 def _models_in(name: Path) -> list[Path]:
@@ -52,6 +53,8 @@ def evaluate_models(
     encoding: str = "utf-8",
     column: str = "",
     source_column: str = "",
+    detokenize: Detokenize = "auto",
+    tokenize: str = "",
 ) -> list[dict[str, Any]]:
     "Translate `source` with each model, and give the rows that `mgmo score` would give for the translations."
     check_language(language)
@@ -67,9 +70,9 @@ def evaluate_models(
     if [Path(source), *paths].count(Path("-")) > 1:
         raise MgmoError("Standard input, -, can stand for one file only.")
     language = language or about.target
-    _, (first, *more) = read_texts([], paths, fold_romanian, encoding, language, column)
-    sources = read_sources(Path(source), first, about.source, source_column, encoding)
-    scorer = Scorer(first, lowercase, fold_romanian, language, more)
+    _, (first, *more) = read_texts([], paths, fold_romanian, encoding, language, column, detokenize, tokenize)
+    sources = read_sources(Path(source), first, about.source, source_column, encoding, detokenize)
+    scorer = Scorer(first, lowercase, fold_romanian, language, more, tokenize)
     systems = []
     with each_warning_once():
         for name in names:

@@ -176,7 +176,8 @@ def _plans_with_old_test_sets(plan: Plan, run_dir: Path, data: DataSettings, dat
             theirs = {"test": f"{path},{path.with_suffix('.target')}", "test_pairs": 0, "test_references": ""}
             encoding = f"test.source:utf-8, test.target:utf-8, {data.encoding}"
             with suppress(MgmoError):
-                yield replace(plan, corpus=open_corpus(data.but(**theirs, more_tests="", encoding=encoding), data_dir))
+                then = data.but(**theirs, more_tests="", encoding=encoding)
+                yield replace(plan, corpus=open_corpus(then, data_dir, format_1=True))
 
 
 def adopt_old_stages(cache: StageCache, plan: Plan, data: DataSettings, data_dir: Path | None) -> None:

@@ -127,7 +127,8 @@ class Request:
         """
         check_not_edited_since_import()
         recipe = load_recipe(self.recipe, self.changes, self.scale)
-        if recipe.augmentation.share and stored_format(self.run_dir) == 1 and not self._asks_for("augmentation"):
+        format_1 = stored_format(self.run_dir) == 1
+        if recipe.augmentation.share and format_1 and not self._asks_for("augmentation"):
             say(f"{self.run_dir} was begun without augmentation, and stays so unless you set augmentation.share.")
             recipe = replace(recipe, augmentation=recipe.augmentation.but(share=0))
         if BT_SYSTEMS.keys() & recipe.run.systems:  # before gigabytes are fetched and read
@@ -141,7 +142,7 @@ class Request:
         earlier = {name: models for name, models in earlier.items() if name not in {*with_code, *self.forget}}
         recipe = replace(recipe, run=recipe.run.but(systems=(*named, *earlier)))
         with working_on("Reading the corpus"), interruptible():
-            corpus = corpus or open_corpus(located(recipe.data, self.run_dir), self.data_dir)
+            corpus = corpus or open_corpus(located(recipe.data, self.run_dir), self.data_dir, format_1)
         plan = Plan(recipe, corpus, self.objectives, earlier)
         plan.models()  # refuses a system that does not exist
         return plan

@@ -74,6 +74,7 @@ def train_prior(
         conditions,
         epoch,
         "negated perplexity",
+        previous=previous,
     )
     if not job.processes.leads:
         return facts
@@ -175,6 +176,7 @@ def train_both_ways(
         training,
         conditions,
         epoch,
+        previous=previous,
     )
     for translator in start.translators if job.processes.leads else ():
         translator.overwrite(job.folder / translator.about.direction)

@@ -66,7 +66,7 @@ def train_ctc(
     if previous:
         translator = Translator.load(previous / prepared.direction, "cpu")
         objective = CTCLoss(translator.model, (training.ratios[1],) * 2, training.softmax_samples)
-        return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions)
+        return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, previous=previous)
     model = CTC(size, len(prepared.tokenizer), prepared.max_tokens)
     if teacher:
         model.start_from(Translator.load(teacher / prepared.direction, "cpu").model)

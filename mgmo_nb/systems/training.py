@@ -126,8 +126,9 @@ def fit(
     conditions: Conditions,
     epoch: Epoch | None = None,
     metric: str = "BLEU",
+    previous: Path | None = None,
 ) -> dict[str, Any]:
-    "Run the trainer as a stage: save the curves, and return facts for the record."
+    "Run the trainer as a stage, and return facts for the record. A model from a `previous` stage is never made worse."
     for model in objective.modules():
         if isinstance(model, TokenModel) and model.embedding.weight.requires_grad:
             model.set_dropout(training.dropout)
@@ -143,6 +144,7 @@ def fit(
         name=job.name,
         metric=metric,
         callbacks=job.callbacks,
+        is_trained=previous is not None,
     )
     if job.processes.leads:
         write_json(job.folder / "curves.json", progress.curves)
@@ -208,6 +210,7 @@ def fit_to_pairs(
     training: TrainingSettings,
     conditions: Conditions,
     is_first: bool = False,
+    previous: Path | None = None,
 ) -> dict[str, Any]:
     "Train `objective`, which holds the translator's model, and save that model."
     store = TokenStore(pairs)
@@ -226,7 +229,7 @@ def fit_to_pairs(
             yield batch._replace(progress=update / training.updates).split(parts)
 
     validate = partial(validation_bleu, translator, data, conditions.validate_collapsed)
-    facts = fit(job, objective, updates_after, validate, training, conditions, epoch)
+    facts = fit(job, objective, updates_after, validate, training, conditions, epoch, previous=previous)
     if job.processes.leads:
         translator.overwrite(job.folder / translator.about.direction)
     return facts
@@ -272,7 +275,7 @@ def pretrain(
         translator = Translator(model, prepared.tokenizer, ModelMetadata(source=source, target=target))
     options = training.model_dump(include={"label_smoothing", "softmax_samples"})
     objective = _make_objective(job.name, FIRST_OBJECTIVES[kind], translator, **options)
-    return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, is_first=not previous)
+    return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, not previous, previous)
 
 # %% ../../nbs/systems/training.ipynb #4f61ecdb
 class FinetuneSettings(TrainingSettings):
@@ -301,4 +304,4 @@ def finetune(
     translator.about = translator.about.but(tuned_for_one_pass=translator.model.one_pass, length_ratio=1)
     torch.manual_seed(conditions.seed)  # an objective may have weights of its own
     made = _make_objective(job.name, objective, translator)
-    return fit_to_pairs(job, made, translator, prepared, pairs, training, conditions)
+    return fit_to_pairs(job, made, translator, prepared, pairs, training, conditions, previous=previous)

@@ -35,6 +35,8 @@ def _reason_to_drop(pair: Sequence[str], lengths: Sequence[int], limits: Cleanin
         return "a blank side"
     if not all(any(map(str.isalnum, side)) for side in pair):
         return "a side without a letter or digit"
+    if len(pair) == 2 and normalize(pair[0]) == normalize(pair[1]) and len(pair[0].split()) > 3:
+        return "a target that copies its source"
     if max(lengths) > limits.max_tokens:
         return f"over {limits.max_tokens} tokens"
     if max(lengths) > limits.max_ratio * min(lengths) + 5:

@@ -10,7 +10,6 @@ import hashlib
 import json
 import math
 import random
-from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -18,7 +17,7 @@ from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import TypeVar, cast
 
-from ..core.messages import MgmoError
+from ..core.messages import MgmoError, say
 from .alignment import Pair, PairReader, align, read_pairs
 from .checked_reader import CheckedReader
 from .data_settings import DataSettings
@@ -26,8 +25,9 @@ from .downloads import WMT, multi30k_captions, multi30k_file, wmt_files
 from .europarl import europarl_pairs
 from .formats import find_files, open_files, sentence_blocks
 from .grammar import toy_corpus
-from .lines import MAX_SCORED, check_scorable, normalize, read_lines
+from .lines import check_scorable, normalize, read_lines
 from .own_files import checked, first_side, own_pairs, own_sentences, training_corpora
+from .splitting import split_by_line, split_by_text
 
 # %% ../../nbs/text/corpus.ipynb #a92e2472
 @dataclass(frozen=True)
@@ -159,13 +159,15 @@ def _without(read: Callable[[], Iterable[_Item]], taken: set[int]) -> Iterator[_
     return (item for n, item in enumerate(read()) if n not in taken)
 
 # %% ../../nbs/text/corpus.ipynb #d55d01c1
-def _split_off(read: PairReader, most: int) -> dict[int, Pair]:
-    "A random few pairs, by their places. Those that could not be scored stay, for cleaning to count."
-    usable = array("q", (n for n, pair in enumerate(read()) if all(0 < len(s.split()) <= MAX_SCORED for s in pair)))
-    if len(usable) < 2:
-        raise MgmoError("data.train has too few pairs to split off validation and test sets. Give it more lines.")
-    taken = set(random.Random(0).sample(usable, max(1, min(most, len(usable) // 10))))
-    return {n: pair for n, pair in enumerate(read()) if n in taken}
+def _split_off(read: PairReader, data: DataSettings, name: str, format_1: bool) -> tuple[list[Pair], set[int]]:
+    "The pairs of a held-out set, and the places of those that training loses to it."
+    if format_1:
+        split = split_by_line(read, data.held_out)
+    else:
+        split = split_by_text(read, data.held_out, ranked_side=int(data.target < data.source))
+    if repeats := len(split.left_out - split.held_out):
+        say(f"{repeats:,} more pairs repeat a sentence of the {name} set, and are left out of training.")
+    return [pair for n, pair in enumerate(read()) if n in split.held_out], split.left_out
 
 
 def _every(step: int, read: PairReader) -> Iterator[Pair]:
@@ -256,8 +258,13 @@ def _own_held_out(name: str, data: DataSettings) -> PairReader:
     return read
 
 # %% ../../nbs/text/corpus.ipynb #2a431d5e
-def open_corpus(data: DataSettings, data_dir: Path | None = None) -> Corpus:
-    "Find the three sets and read them through, so that any fault in them shows before training starts."
+def open_corpus(data: DataSettings, data_dir: Path | None = None, format_1: bool = False) -> Corpus:
+    """Find the three sets and read them through, so that any fault in them shows before training starts.
+
+    With `format_1`, they are split, and their marks kept, as when a run folder of that format was begun.
+    """
+    if format_1 and data.detokenize == "auto":
+        data = data.but(detokenize="never")
     if not (data.source and data.target and (data.train or data.corpus)):
         raise MgmoError(
             "Name the corpus and its languages:"
@@ -291,10 +298,10 @@ def open_corpus(data: DataSettings, data_dir: Path | None = None) -> Corpus:
         if name := getattr(data, split):
             held_out[split] = _own_held_out(name, data)
         elif data.train:
-            taken = _split_off(trains[0], data.held_out)
-            trains = [partial(_without, read, set(taken)) for read in trains]
-            weights = partial(_without, weights, set(taken))
-            held_out[split] = [*taken.values()].copy
+            pairs, taken = _split_off(trains[0], data, split, format_1)
+            trains = [partial(_without, read, taken) for read in trains]
+            weights = partial(_without, weights, taken)
+            held_out[split] = pairs.copy
         else:
             held_out[split] = _built_in(data, split, data_dir)
     if data.weights:  # only now, or a pair that was split off would have copies in the training set

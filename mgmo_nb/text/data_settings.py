@@ -48,6 +48,9 @@ class DataSettings(Settings):
     sheet: str = Field(default="", description="The sheet to read, of a workbook that has several.")
     columns: str = Field(default="", description="A table's source and target, by name or number: `3,2`.")
     quoted: bool = Field(default=False, description="Read a TSV file's quotes as a spreadsheet's, even if in doubt.")
+    detokenize: Literal["auto", "always", "never"] = Field(
+        default="auto", description="Undo `@@` and `▁` marks and Moses's tokens: `auto`, `always` or `never`."
+    )
     distilled: str = Field(default="", description="A file of your teacher's translation of each source in `train`.")
     held_out: int = Field(default=1000, ge=1, description="Most pairs in a set that is split off, or synthetic.")
     train_pairs: int = Field(default=0, ge=0, description="If not 0, train on at most this many pairs, evenly spaced.")

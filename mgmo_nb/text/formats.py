@@ -21,8 +21,7 @@ from ..core.messages import MgmoError
 from .entries import read_json_lines, read_parquet
 from .languages import labels_for
 from .lines import check_encoding, read_blocks, read_lines, stream_blocks
-from .spreadsheets import WORKBOOKS, open_csv, open_tsv, workbook_rows
-from .tables import open_table
+from .spreadsheets import WORKBOOKS, open_csv, open_tsv, open_workbook
 from .tmx import read_tmx
 
 # %% ../../nbs/text/formats.ipynb #06881882
@@ -123,7 +122,7 @@ def _open(
     if ending == ".tmx":
         return partial(read_tmx, path, fields)
     if ending in WORKBOOKS:
-        return open_table(path, partial(workbook_rows, path, sheet), languages, columns, keep_blank)
+        return open_workbook(path, languages, columns, sheet, keep_blank)
     if ending in _NOT_READ:
         raise MgmoError(f"{path}: {ending} files are not read. {_EXPECTED}.")
     check_encoding(path, encoding)

@@ -29,6 +29,15 @@ def _names(language: str, others: Sequence[str]) -> set[str]:
     return {langcodes.Language.get(base).language_name(tongue).casefold() for tongue in spoken}
 
 
+_OF_A_COLUMN = r"\b(texts?|sentences?|segments?|source|target|src|tgt|trg|original|translation|reference)\b"
+
+
+def _bare(label: str) -> str:
+    "A label without the words that any column might have: `source (en)` is `en`, and `german text` is `german`."
+    rest, dropped = re.subn(_OF_A_COLUMN, "", label)
+    return re.sub(r"^[(\[](.*)[)\]]$", r"\1", rest.strip(" -:")) if dropped else label
+
+
 def labels_for(language: str, labels: Sequence[str], others: Sequence[str] = ()) -> list[int]:
     """The places of the `labels` that stand for `language`: those spelt just so, or else any other code or name of it.
 
@@ -39,7 +48,7 @@ def labels_for(language: str, labels: Sequence[str], others: Sequence[str] = ())
         return exact
     if not (base := base_language(language)):
         return []
-    short = {n: label for n, label in enumerate(labels) if len(label) <= 40}
+    short = {n: _bare(label) for n, label in enumerate(labels) if len(label) <= 40}
     if coded := [n for n, label in short.items() if base_language(label) == base]:
         return coded
     names = _names(language, others) if short else set()

@@ -6,14 +6,18 @@
 __all__ = ['checked', 'own_pairs', 'first_side', 'own_sentences', 'training_corpora']
 
 # %% ../../nbs/text/own_files.ipynb #6a78b951
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import json
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
-from typing import cast
+from typing import IO, cast
 
 from ..core.messages import MgmoError, warn
 from .alignment import PairReader, find_misalignment, read_pairs
 from .data_settings import DataSettings
+from .detokenizing import detokenizers
 from .formats import find_aligned, find_files, is_table, open_files, prefixes_like
 from .lines import check_encoding
 
@@ -27,8 +31,7 @@ def checked(read: PairReader, name: str) -> PairReader:
     return read
 
 
-def own_pairs(name: str, data: DataSettings) -> PairReader:
-    "One corpus: two aligned files, or the tables that `name` matches."
+def _as_written(name: str, data: DataSettings) -> PairReader:
     languages = data.source, data.target
     sides = find_aligned(name, languages)
     if len(sides[0]) == len(sides[1]) == 1:
@@ -48,6 +51,32 @@ def own_pairs(name: str, data: DataSettings) -> PairReader:
         cast(PairReader, open_files(paths, languages, columns, data.encoding, data.quoted, data.sheet)), name
     )
 
+# %% ../../nbs/text/own_files.ipynb #22461b16
+_Reader = Callable[[], Iterable[Sequence[str]]]
+
+
+def _rows_in(file: IO[str]) -> Iterator[tuple[str, ...]]:
+    with open(file.name, encoding="ascii") as lines:
+        yield from (tuple(json.loads(line)) for line in lines)
+
+
+def _detokenized(read: _Reader, sides: Mapping[str, str], data: DataSettings) -> _Reader:
+    "`sides` has a name and the language for each sentence of a row."
+    texts = {name: (map(itemgetter(n), read()), language) for n, (name, language) in enumerate(sides.items())}
+    if not (undo := detokenizers(texts, data.detokenize, "data.detokenize=")):
+        return read
+    file = tempfile.NamedTemporaryFile("w", encoding="ascii")  # noqa: SIM115 (it lives as long as its reader)
+    for row in read():
+        print(json.dumps([undo.get(name, str)(line) for name, line in zip(sides, row, strict=True)]), file=file)
+    file.flush()
+    return partial(_rows_in, file)
+
+
+def own_pairs(name: str, data: DataSettings) -> PairReader:
+    "One corpus: two aligned files, or the tables that `name` matches."
+    sides = {f"{name} ({language})": language for language in (data.source, data.target)}
+    return cast(PairReader, _detokenized(_as_written(name, data), sides, data))
+
 
 def first_side(read: Callable[[], Iterable[Sequence[str]]]) -> Iterator[str]:
     return (row[0] for row in read())
@@ -57,7 +86,8 @@ def own_sentences(name: str, language: str, data: DataSettings) -> Callable[[], 
     "Text in one language."
     paths = find_files(name) or [Path(name)]  # the reader refuses a missing file
     columns = [data.mono_column] if data.mono_column else []
-    read = partial(first_side, open_files(paths, [language], columns, data.encoding, data.quoted, data.sheet))
+    rows = open_files(paths, [language], columns, data.encoding, data.quoted, data.sheet)
+    read = partial(first_side, _detokenized(rows, {name: language}, data))
     if not any(map(str.strip, read())):
         raise MgmoError(f"{name} has no text. One sentence a line is expected.")
     return read

@@ -6,6 +6,7 @@
 __all__ = ['read_tmx']
 
 # %% ../../nbs/text/tmx.ipynb #ce28d0ea
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -20,13 +21,19 @@ from .languages import labels_for
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 
 
+_CODES = {"bpt", "ept", "it", "ph", "ut"}  # elements that hold the document's own codes
+_BREAK = re.compile(r"(?i)<br\b|\\(line|par|tab)\b|^\s+$")
+
+
 def _words(element: ElementTree.Element) -> str:
-    parts = [element.text or ""]
-    for inline in element:
-        if inline.tag.rpartition("}")[2] == "hi":
-            parts.append(_words(inline))
-        parts.append(inline.tail or "")
-    return "".join(parts)
+    tag = element.tag.rpartition("}")[2]
+    own = element.text or ""
+    if tag in _CODES:
+        is_break = element.get("type") in ("lb", "pb", "cb", "x-tab") or _BREAK.search(own)
+        is_text = tag == "ph" and not len(element) and not re.match(r"\s*(<|\{?\\)", own)
+        code = " " if is_break else own if is_text else ""
+        return code + "".join(f" {_words(inner)} " for inner in element)
+    return own + "".join(_words(inner) + (inner.tail or "") for inner in element)
 
 
 def _units(path: Path) -> Iterator[ElementTree.Element]:

@@ -215,11 +215,12 @@ def train(
     name: str = "training",
     metric: str = "score",
     callbacks: Callbacks = _NOBODY,
+    is_trained: bool = False,
 ) -> Progress:
     """Train, or go on from the checkpoint in `folder`, and leave `objective` with the weights that validated best.
 
     `updates_after(n)` yields the updates that follow the first `n`, each as a list of batches. `validate()` gives the
-    `metric` of the present weights; higher is better.
+    `metric` of the present weights; higher is better. If the model `is_trained` already, its first weights compete too.
     """
     if settings.epochs:
         raise MgmoError("The trainer cannot count the text. Pass settings.in_updates(batches in an epoch).")
@@ -229,6 +230,10 @@ def train(
     validate = partial(step.processes.first, validate)
     if progress.update:
         say(f"{name}: resuming after update {progress.update:,}.")
+    elif is_trained and not progress.best:
+        objective.eval()
+        checkpoints.save(progress, start := validate())
+        say(f"{name}: starts from a validation {metric} of {start:.2f}.")
     stream = updates_after(progress.update)
     log = _Log(progress, name)
     durations = []
@@ -291,4 +296,5 @@ def _keep_best(checkpoints: Checkpoints, progress: Progress, validate: Callable[
         progress.kept = f"the mean of updates {', '.join(map(str, sorted(updates)))} (validation {score:.2f})"
     else:
         checkpoints.load_mean(updates[:1])
-        progress.kept = f"update {updates[0]} (validation {best_score:.2f})"
+        which = f"update {updates[0]}" if updates[0] else "the starting weights, since no update did better"
+        progress.kept = f"{which} (validation {best_score:.2f})"

@@ -11,7 +11,7 @@ import sacrebleu
 from conftest import mgmo
 
 from mgmo_nb import MgmoError
-from mgmo_nb.metrics.files import read_outputs, score_files
+from mgmo_nb.metrics.files import read_texts, score_files
 from mgmo_nb.metrics.scores import Scorer, corpus_bleu
 
 
@@ -93,16 +93,16 @@ def test_shifted_hypotheses_get_a_warning_that_names_the_line(files, pairs):
     ref.write_text("\n".join(lines))
     hyp.write_text("\n".join([*lines[:11], *lines[12:], "Ende."]))
     with pytest.warns(UserWarning, match="out of step from line 12, which is like line 13"):
-        read_outputs([hyp], ref, False, "utf-8")
+        read_texts([hyp], [ref], False, "utf-8")
 
 
 def test_a_real_system_gets_that_warning_only_when_it_is_shifted(data_dir, tmp_path, recwarn):
     hyp, ref = sorted((data_dir / "wmt22-en-de-systems").glob("*.de"))
-    (lines,), _ = read_outputs([hyp], ref, True, "utf-8")
+    (lines,), _ = read_texts([hyp], [ref], True, "utf-8")
     assert not recwarn.list
     (tmp_path / "shifted").write_text("\n".join([*lines[:999], "Neu.", *lines[999:-1]]))
     with pytest.warns(UserWarning, match="out of step from line 100[01]"):
-        read_outputs([tmp_path / "shifted"], ref, True, "utf-8")
+        read_texts([tmp_path / "shifted"], [ref], True, "utf-8")
 
 
 def test_tables_are_utf_8_in_any_locale(tmp_path):

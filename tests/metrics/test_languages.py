@@ -13,7 +13,6 @@ from conftest import TINY, mgmo
 
 import mgmo_nb
 from mgmo_nb.core.files import write_lines
-from mgmo_nb.core.messages import MgmoWarning
 from mgmo_nb.data import pad
 from mgmo_nb.metrics.rewards import make_reward
 from mgmo_nb.metrics.scores import Scorer, word_counts
@@ -80,9 +79,20 @@ def test_each_sentences_score_is_sacrebleus(tmp_path):
         assert [line.split("\t")[column] for line in lines[1:]] == [f"{float(score):.2f}" for score in theirs]
 
 
-def test_text_without_spaces_and_without_a_language_gets_a_warning():
-    with pytest.warns(MgmoWarning, match="--language"):
-        Scorer(TEXTS["zh"][1])
+@pytest.mark.parametrize("language", ["zh", "ja"])
+@pytest.mark.parametrize("named", ["", "tgt"])
+def test_text_without_spaces_is_scored_as_such_unnamed(language, named):
+    hypotheses, references, *_ = TEXTS[language]
+    expected = sacrebleu.BLEU(trg_lang=language).corpus_score(hypotheses, [references]).score
+    assert Scorer(references, language=named).score(hypotheses, ter=False)["bleu"] == expected > 0
+
+
+def test_any_of_sacrebleus_tokenizers_can_be_named(tmp_path):
+    hypothesis, reference, _ = saved(tmp_path, "ja")
+    (row,) = json.loads(mgmo("score", hypothesis, "--ref", reference, "--tokenize", "char", "--json"))
+    assert row["bleu"] == sacrebleu.corpus_bleu(TEXTS["ja"][0], [TEXTS["ja"][1]], tokenize="char").score
+    assert "tok:char" in row["signature"]
+    assert "Did you mean char?" in mgmo("score", hypothesis, "--ref", reference, "--tokenize", "chars", ok=False)
 
 
 @pytest.mark.parametrize("language", ["Chinese", "en-zh", "z"])
@@ -106,7 +116,12 @@ def test_words_are_the_languages_in_buckets_repeats_and_rewards(tmp_path):
     tokenizer = Tokenizer.train(TEXTS["zh"][0] * 5, 320)
     hyp, ref = (pad([tokenizer.encode(lines[0])]) for lines in TEXTS["zh"][:2])
     assert make_reward("ter", tokenizer, language="zh")(hyp, ref).item() == pytest.approx(1 - 2 / 11)
-    changes = {"data.target": "zh", "data.train": [("One", "一")] * 30, "mgmo.reward": "ter", "run.systems": "mo,best"}
+    changes = {
+        "data.target": "zh",
+        "data.train": [(f"No. {n}", f"{n}号") for n in range(30)],
+        "mgmo.reward": "ter",
+        "run.systems": "mo,best",
+    }
     models = Request.of(TINY, tmp_path / "run", changes=changes).plan().models()
     assert [model.stage.inputs["objective"].keywords["language"] for model in models] == ["zh", "zh"]
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 from conftest import write_corpus
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from mgmo_nb import MgmoError
 from mgmo_nb.core.files import write_lines
@@ -72,3 +74,23 @@ def test_bad_lists_of_corpora_are_refused(opened, data, message):
     Path("half.en").write_text("One.\n")
     with pytest.raises(MgmoError, match=message):
         opened(**data)
+
+
+def split_up(folder, pairs, source="en", target="de"):
+    corpus = open_corpus(DataSettings(source=source, target=target, train=str(write_corpus(folder / "c", pairs))))
+    return list(corpus.train()), corpus.valid, corpus.test
+
+
+@settings(max_examples=15)
+@given(st.lists(st.tuples(st.integers(0, 60), st.integers(0, 300)), min_size=40, max_size=200, unique=True))
+def test_no_held_out_source_is_trained_on_however_pairs_repeat(tmp_path_factory, numbers):
+    pairs = [(f"No. {x}", f"Nr. {y}") for x, y in [*numbers, *((n, n) for n in range(400, 410))]] * 2
+    train, valid, test = ({x for x, _ in own} for own in split_up(tmp_path_factory.mktemp("split"), pairs))
+    assert test and valid and not (train & test or train & valid or valid & test)
+
+
+def test_a_sentences_split_follows_from_its_text(tmp_path, pairs):
+    train, _, test = split_up(tmp_path, pairs)
+    for others in (pairs[1:], pairs[::-1], pairs[:-30]):
+        assert not set(split_up(tmp_path, others)[2]) & set(train)
+    assert [(y, x) for x, y in split_up(tmp_path, pairs, "de", "en")[2]] == test

@@ -7,12 +7,14 @@ import json
 import lzma
 import os
 from pathlib import Path
+from unittest.mock import Mock
 from xml.sax.saxutils import escape
 
 import pandas as pd
 import pyarrow
 import pytest
 from conftest import write_corpus
+from python_calamine import CalamineWorkbook
 
 from mgmo_nb import MgmoError
 from mgmo_nb.core.messages import MgmoWarning
@@ -36,6 +38,7 @@ PAIRS = [
 ENGLISH, GERMAN = ("\n".join(side) for side in zip(*PAIRS, strict=True))
 TSV = "".join(f"{en}\t{de}\n" for en, de in PAIRS)
 TABLE = pd.DataFrame(PAIRS, columns=["en", "de"])[["de", "en"]]
+TITLED = pd.DataFrame([("en", "de"), *PAIRS], columns=["My corpus", ""])
 NESTED = pd.DataFrame({"id": range(5), "translation": TABLE.to_dict("records")})
 JSON_LINES = NESTED.to_json(orient="records", lines=True, force_ascii=False)
 
@@ -70,7 +73,7 @@ def workbook(**sheets):
 def tmx(english="en-US"):
     units = "".join(
         f'<tu><tuv xml:lang="fr"><seg>Non.</seg></tuv><tuv xml:lang="DE-de"><seg><hi>{escape(de)}</hi></seg></tuv>'
-        f'<tuv xml:lang="{english}"><seg>{escape(en[:2])}<ph x="1">&lt;br/&gt;</ph>{escape(en[2:])}</seg></tuv></tu>\n'
+        f'<tuv xml:lang="{english}"><seg>{escape(en[:2])}<ph x="1">&lt;img/&gt;</ph>{escape(en[2:])}</seg></tuv></tu>\n'
         for en, de in PAIRS
     )
     return f'<?xml version="1.0"?><!DOCTYPE tmx SYSTEM "tmx14.dtd"><tmx><header/><body>{units}</body></tmx>'
@@ -98,6 +101,11 @@ SAVED = {
     "csv that says so": ({"c.csv": "sep=|\n" + TABLE.to_csv(sep="|")}, "c.csv", {}),
     "csv without a header": ({"c.csv": TABLE.to_csv(sep=";", header=False)}, "c.csv", {"columns": "3,2"}),
     "workbook": ({"c.xlsx": workbook(pairs=TABLE, empty=pd.DataFrame())}, "c.xlsx", {}),
+    "a title in a tsv": ({"c.tsv": "My corpus\t\n\nen\tde\n" + TSV}, "c.tsv", {}),
+    "a title in a csv": ({"c.csv": "My corpus\nMay 2026;;\n" + TABLE.to_csv(sep=";")}, "c.csv", {}),
+    "a title and notes": ({"c.xlsx": workbook(notes=pd.DataFrame({"To do": ["More."]}), all=TITLED)}, "c.xlsx", {}),
+    "names with a word": ({"c.csv": TABLE.to_csv(header=["German text", "English text"])}, "c.csv", {}),
+    "roles with codes": ({"c.csv": TABLE.to_csv(header=["Source (DE)", "Target (EN)"], index=False)}, "c.csv", {}),
     "one of two sheets": ({"c.xlsx": workbook(old=TABLE[:1], new=TABLE)}, "c.xlsx", {"sheet": "new"}),
     "tmx": ({"c.tmx": tmx().encode("utf-16")}, "c.tmx", {}),
     "tmx, packed": ({"c.tmx.gz": gzip.compress(tmx().encode())}, "c.tmx.gz", {}),
@@ -155,7 +163,8 @@ REFUSED = {
     "workbook": ({"c.xlsx": b"PK\3\4\0\0"}, "c.xlsx", "as a workbook"),
     "third column": ({"c.tsv": TSV.replace("\n", "\t0.9\n")}, "c.tsv", "3 columns.*data.columns"),
     "other header": ({"c.tsv": "Quelle\tZiel\n" + TSV}, "c.tsv", "may be a header"),
-    "a title above": ({"c.tsv": "My corpus\t\nde\ten\n" + TSV}, "c.tsv", "line 2: a header below"),
+    "a pair above": ({"c.tsv": "So be it.\tSo sei es.\nde\ten\n" + TSV}, "c.tsv", "line 2: a header below"),
+    "a header in words": ({"c.tsv": "German version\tEnglish version\n" + TSV}, "c.tsv", "may be a header"),
     "joined unlike": ({"c.tsv": f"en\tde\n{TSV}de\ten\nJa.\tYes.\n"}, "c.tsv", "line 7: a header below"),
     "named backwards": ({"de-en.tsv": TSV}, "de-en.tsv", "has de first"),
     "tab in a cell": ({"c.tsv": f"en\tde\n{TSV}One\ttwo.\tEins zwei.\n"}, "c.tsv", "line 7: 3 cell"),
@@ -175,6 +184,27 @@ def test_a_refusal_names_the_cause(files, train, message):
     with pytest.raises(MgmoError, match=message) as refusal:
         opened(files, train)
     assert "größe" in str(refusal.value) and "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "segment, text",
+    [
+        ('one<ph type="lb"/>line', "one line"),
+        ("one<ph>&lt;br/&gt;</ph>line", "one line"),
+        ('one <g id="1">fine <mrk>line</mrk></g>', "one fine line"),
+        ("one <ph>%s</ph> line", "one %s line"),
+        ('one<bpt>&lt;a title="<sub>fine</sub>"&gt;</bpt>line<ept>&lt;/a&gt;</ept>', "one fine line"),
+    ],
+)
+def test_inline_elements_lose_no_text(segment, text):
+    unit = f'<tu><tuv xml:lang="en"><seg>{segment}</seg></tuv><tuv xml:lang="de"><seg>Zeile</seg></tuv></tu>'
+    assert list(opened({"c.tmx": f"<tmx><body>{unit}</body></tmx>"}, "c.tmx").train()) == [(text, "Zeile")]
+
+
+def test_a_workbook_is_parsed_once(monkeypatch):
+    monkeypatch.setattr("mgmo_nb.text.spreadsheets.CalamineWorkbook", spy := Mock(wraps=CalamineWorkbook))
+    corpus = opened({"c.xlsx": workbook(pairs=TABLE)}, "c.xlsx")
+    assert list(corpus.train()) == PAIRS and spy.from_path.call_count == 1
 
 
 def test_a_pipe_is_refused_and_not_waited_for():
