@@ -15,7 +15,7 @@ MODELS = pretrained_models()
 
 
 def test_they_are_listed_with_their_cards_and_fit_their_budget():
-    assert {f"europarl-fr-en-{system}" for system in ("teacher", "cmlm", "mgmo", "best")} <= set(MODELS)
+    assert {f"europarl-fr-en-{system}" for system in ("teacher", "cmlm", "mgmo", "best", "at_student")} <= set(MODELS)
     assert [line.split()[0] for line in mgmo("models").splitlines()[: len(MODELS)]] == list(MODELS)
     assert all(word in mgmo("models", name) for name in MODELS for word in ("Terms: ", "mgmo run", "Bad at: "))
     assert sum(path.stat().st_size for folder in MODELS.values() for path in folder.iterdir()) <= 24e6

@@ -248,7 +248,7 @@ def test_another_language_gets_one_warning_and_the_models_own_none(line):
     assert [str(warning.message)[:35] for warning in caught] == ["2 line(s), from line 2, are unlike "]
 
 
-@pytest.mark.parametrize("system", ["teacher", "best"])
+@pytest.mark.parametrize("system", ["teacher", "at_student", "best"])
 @pytest.mark.parametrize(
     "source, expected",
     [

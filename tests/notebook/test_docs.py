@@ -36,7 +36,7 @@ def test_no_widget_is_stored_in_place_of_its_frames():
 
 def test_the_readmes_table_is_the_records():
     expected = []
-    for record, systems in {"europarl-best": "teacher best", "europarl": "cmlm xe_control mo mgmo"}.items():
+    for record, systems in {"europarl-best": "teacher at_student best", "europarl": "cmlm xe_control mo mgmo"}.items():
         scores = Results(ROOT / "results" / record).scores.query("split == 'test' and decoding in ('beam', 'tuned')")
         expected += [(system, f"{scores[scores.system == system].bleu.mean():.1f}") for system in systems.split()]
     assert re.findall(r"^\| `(\w+)`.*\| ([\d.]+) \|$", (ROOT / "README.md").read_text(), re.MULTILINE) == expected
@@ -54,7 +54,7 @@ def test_the_verdicts_intervals_and_the_speeds_are_the_records():
     expected.append(f"{100 * Results(ROOT / 'results/multi30k-bt-authors').table('gradient').share[0]:.2f} %")
     readme, index = (ROOT / "README.md").read_text(), (ROOT / "nbs/index.ipynb").read_text()
     assert not [text for text in expected if text not in readme or text not in index]
-    ratios = pd.read_csv(ROOT / "results/speed/engines.csv").query("system == 'teacher'").ratio
+    ratios = pd.read_csv(ROOT / "results/speed/engines.csv").query("system in ('teacher', 'at_student')").ratio
     assert re.findall(r"([\d.]+) times as fast", readme) == [f"{ratio:.1f}" for ratio in ratios]
 
 

@@ -32,7 +32,7 @@ CHANGES = {  # the second goes on in the folder of the first, and uses what only
 }
 LONGER = ["run.systems=mgmo", "finetune.updates=6"]
 SENTENCES = ["The man found the red key in the garden today.", "", "The child."]
-RETRAINED = {"europarl", "europarl-best", "europarl-authors", "europarl-finetune"}  # as the changelog says
+RETRAINED = {"europarl-best"}  # as the changelog says
 
 
 def from_masks(model, smoothing):
