@@ -36,7 +36,7 @@ from mgmo_nb.commands.options import (
 from ..core.files import write_output
 from ..core.messages import MgmoError, MgmoWarning, warnings_about
 from ..core.progress import Meter
-from ..inference.pretrained import find_model, format_card, format_models
+from ..inference.pretrained import card_facts, find_model, format_facts, format_models
 from ..text.formats import is_document, is_table, sentence_blocks
 
 if TYPE_CHECKING:
@@ -186,7 +186,7 @@ def models_command(
         from mgmo_nb.runs.packing import format_own_card
 
         return print(format_own_card(find_model(name)))
-    print(format_card(name) if name else format_models())
+    print(format_facts(card_facts(name)) if name else format_models())
 
 
 def export_command(

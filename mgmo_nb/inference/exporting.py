@@ -14,14 +14,19 @@ from typing import Any
 
 import numpy as np
 
+from ..core.files import write_lines
 from ..core.messages import MgmoError
+from .backend import ModelMetadata
 from .ctranslate import export_teacher
 from .export_folder import describe_export
+from .hub import CARD, card_markdown
 from .model_folder import load_model
 from .onnx_graphs import ONNX_GRAPHS, export_onnx
+from .pretrained import card_facts, find_model
 from .translator import Translator
 from ..models.decoding import Decoding
 from ..models.teacher import Teacher
+from ..text.lines import read_lines
 from ..text.tokenizer import FIRST_TOKEN, Tokenizer
 
 # %% ../../nbs/inference/exporting.ipynb #500af522
@@ -53,6 +58,18 @@ def _agreement(translator: Translator, folder: Path) -> float:
     return fmean(a.ids == b.ids for a, b in zip(ours, theirs, strict=True))
 
 
+def _card(model: Path, about: ModelMetadata, int8: bool) -> list[str]:
+    "The model's own card, and a word on the export."
+    if (model / CARD).is_file():
+        lines = list(read_lines(model / CARD))
+    else:
+        lines = [
+            card_markdown(about.source, about.target, card_facts(model) if (model / "card.json").is_file() else {})
+        ]
+    precision = "8 bits" if int8 else "float32"
+    return [*lines, "", "## Export", "", f"This is an export in {precision}. Any scores above are the model's own."]
+
+# %% ../../nbs/inference/exporting.ipynb #5e19a34f
 def export_model(model_dir: Path, folder: Path, int8: bool = False) -> None:
     "Write a new folder that `Translator.load` opens without PyTorch."
     translator = Translator(*load_model(Path(model_dir)))
@@ -73,6 +90,7 @@ def export_model(model_dir: Path, folder: Path, int8: bool = False) -> None:
         if int8:
             _write(translator, written := Path(scratch, "int8"), int8=True)
             _agreement(translator, written)
+        write_lines(written / CARD, _card(find_model(model_dir), translator.about, int8))
         if folder.is_dir():  # it stays, since it may be a mount or a shell's working folder
             for path in sorted(written.iterdir(), key=lambda path: path.name == "export.json"):  # that one last
                 shutil.move(path, folder)

@@ -14,6 +14,7 @@ from typing import Any
 from ..core.messages import MgmoError
 from ..inference.backend import ModelMetadata
 from ..inference.ctranslate import has_ctranslate2, need_ctranslate2
+from ..inference.hub import download_ours
 from ..inference.huggingface_settings import HuggingFaceSettings, is_huggingface
 from ..inference.model_folder import KINDS
 from ..models.ctc import CTC
@@ -92,7 +93,8 @@ class BaseModels:
     def _foreign(self) -> HuggingFaceModel | None:
         "The teacher, if it is from Hugging Face."
         name, settings = self.recipe.run.teacher_model, self.recipe.huggingface
-        if is_huggingface(name):
+        is_ours = name.startswith("hf:") and settings == HuggingFaceSettings() and download_ours(name)
+        if is_huggingface(name) and not is_ours:
             return HuggingFaceModel.open(
                 name, settings, ModelMetadata(source=self.corpus.source, target=self.corpus.target)
             )

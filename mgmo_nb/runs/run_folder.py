@@ -90,6 +90,7 @@ def publishing(folder: Path, manifest: Manifest) -> Iterator[Path]:
         yield fresh
         manifest.files = sorted(path.relative_to(fresh).as_posix() for path in fresh.rglob("*") if path.is_file())
         manifest.list_files(fresh, leave_out="report.html")
+        manifest.sizes = {name: size for name, size in manifest.sizes.items() if not name.endswith("/README.md")}
         texts = [name for name in manifest.sizes if not name.startswith("models/")]
         manifest.lines = {name: (fresh / name).read_bytes().count(b"\n") for name in texts}
         new = [*os.listdir(fresh), "run.json"]

@@ -24,6 +24,7 @@ from ..pipeline.manifest import Manifest, ModelEntry
 from ..pipeline.stage import Stage
 from ..report.page import write_report
 from ..report.results import Results
+from .packing import write_cards
 from .plan import Plan
 from .recipe import load_recipe
 from .recipe_files import Changes
@@ -142,7 +143,8 @@ def _publish(plan: Plan, cache: StageCache, started: float) -> None:
         _write_results(fresh, Tables(plan, cache))
         manifest.key = _results_key(fresh, plan, manifest)
         manifest.seconds = round(time.perf_counter() - started, 1)
-        write_report(Results(fresh, manifest, home=cache.run_dir))
+        write_report(results := Results(fresh, manifest, home=cache.run_dir))
+        write_cards(results)
 
 
 def _run(request: Request, processes: ProcessGroup) -> Path:

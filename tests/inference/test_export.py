@@ -87,7 +87,7 @@ def test_translating_an_export_never_imports_torch(exported):
 
 
 def test_a_damaged_export_or_a_missing_engine_is_refused(exported, tmp_path, monkeypatch):
-    for n, path in enumerate(sorted(exported[1].iterdir())):
+    for n, path in enumerate(sorted(set(exported[1].iterdir()) - {exported[1] / "README.md"})):
         copy = shutil.copytree(exported[1], tmp_path / str(n))
         (copy / path.name).write_bytes(path.read_bytes()[:-9])
         with pytest.raises(MgmoError, match="damaged"):
