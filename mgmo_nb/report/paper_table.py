@@ -74,8 +74,10 @@ class PaperTable:
         if baseline not in sides:
             raise MgmoError(f"{baseline} is not a system of {results.name}. {suggest(baseline, sides)}")
         seeds = results.scores.groupby("system").seed.nunique()
+        seconds = (results.table("stages").groupby("system").update_seconds.sum() / seeds).dropna()
         rows = [
             {"test set": f"{own.test_set}, {way}", "system": name, "seeds": str(seeds[name]), **cells}
+            | {"training": f"{seconds[name] / 60:.1f} min" if name in seconds else ""}
             for own in map(results.on, results.test_sets)
             for way in results.scores.direction.unique()
             for name, side in sides.items()
@@ -86,6 +88,7 @@ class PaperTable:
             f"{results.name}. Means over seeds, ± a 95 % interval over test sentences. ΔBLEU is the gain over"
             f" {baseline}, with a 95 % interval over sentences and seeds. † marks an interval that is all above zero,"
             f" and ‡ one that is all below. Decoding: {decodings}."
+            " Training is the time of a seed's own updates, without that of the model which it starts from."
             f" Output is raw, without text handling. BLEU: {results.scores.signature.iloc[0]}."
         )
         return cls(pd.DataFrame(rows).fillna(""), caption)
