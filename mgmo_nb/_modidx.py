@@ -511,6 +511,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'mgmo_nb/inference/protection.py'),
                                               'mgmo_nb.inference.protection._between_words': ( 'inference/protection.html#_between_words',
                                                                                                'mgmo_nb/inference/protection.py'),
+                                              'mgmo_nb.inference.protection._on_24_hour_clock': ( 'inference/protection.html#_on_24_hour_clock',
+                                                                                                  'mgmo_nb/inference/protection.py'),
                                               'mgmo_nb.inference.protection._slots_for': ( 'inference/protection.html#_slots_for',
                                                                                            'mgmo_nb/inference/protection.py'),
                                               'mgmo_nb.inference.protection._with_mark': ( 'inference/protection.html#_with_mark',

@@ -34,6 +34,7 @@ class Hidden(NamedTuple):
 
 
 _SHORT_NUMBER = re.compile(r"\D{0,2}?([0-9]{1,4})\W*")
+_UP_TO_TWELVE = re.compile(r"[1-9]|1[0-2]")  # the words around it depend on its value: 1 day, 11 a.m., 12 noon
 _TWO_DIGITS = [str(n) for n in range(23, 99) if n % 10 and n % 11]  # a CTC model would merge 33 into 3
 
 
@@ -46,7 +47,9 @@ def hide(sentence: str, spans: Sequence[Span], taught: Container[str]) -> tuple[
     hidden, done = [], 0
     for kind, start, end in spans:
         text = sentence[start:end]
-        if kind in taught:
+        if kind == "number" and _UP_TO_TWELVE.fullmatch(text):
+            stand_in = text
+        elif kind in taught:
             stand_in = next(placeholders[kind])
         elif kind == "number" and "word" in taught:  # its corpus had few numbers
             stand_in = next(placeholders["word"])
@@ -132,6 +135,14 @@ def _with_word(left: str, span: Hidden, right: str, stands_apart: bool) -> tuple
     return left + span.text, right
 
 
+_LATE_HOUR = re.compile(r"(?<![\d.:,])(1[3-9]|2[0-4])(?:[.:](\d\d))? (?:[ap]\.m(?:\.(?=.)|\b)|noon\b)")
+
+
+def _on_24_hour_clock(text: str) -> str:
+    "A model that writes English adds p.m. to any hour, which is wrong once 15 is back in its place."
+    return _LATE_HOUR.sub(lambda found: f"{found[1]}:{found[2] or '00'}", text)
+
+
 def restore(translation: str, hidden: Sequence[Hidden]) -> str:
     "The translation, with each hidden span in it once."
     placed, free = _slots_for(translation, hidden)
@@ -154,4 +165,4 @@ def restore(translation: str, hidden: Sequence[Hidden]) -> str:
             left, right = _with_word(done, span, right, stands_apart=start == end or touches_a_word)
         done = left + right
         touches_a_word = span.kind != "mark" and not right
-    return normalize(done)
+    return _on_24_hour_clock(normalize(done))

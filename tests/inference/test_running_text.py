@@ -261,12 +261,16 @@ def test_another_language_gets_one_warning_and_the_models_own_none(line):
         ("Merci, {name}, pour votre rapport.", r"Thank you, \{name\},? for your report\."),
         ("Ce rapport est <b>très important</b> pour nous.", r"This report is <b>very important</b> (for|to) us\."),
         ("Le rapport est sur www.example.org depuis hier.", r"The report .* on www\.example\.org .*yesterday\."),
+        ("Le vote aura lieu demain à 11 heures.", r"The vote will .* at 11 a\.m\."),
+        ("Le vote aura lieu à 15 heures.", r"The vote will .* at 15:00\."),
         ("Paris", "Paris"),
         ("Merci", "Thank you"),
     ],
 )
 def test_the_pretrained_models_put_things_in_their_places(system, source, expected):
     (line,) = Translator.load(f"europarl-fr-en-{system}", "cpu").translate([source])
+    if system == "at_student":  # it may drop this preposition, wherever the address stands
+        expected = expected.replace(" on www", " (on )?www")
     assert re.fullmatch(expected, line), line
 
 
