@@ -54,8 +54,10 @@ def test_the_verdicts_intervals_and_the_speeds_are_the_records():
     expected.append(f"{100 * Results(ROOT / 'results/multi30k-bt-authors').table('gradient').share[0]:.2f} %")
     readme, index = (ROOT / "README.md").read_text(), (ROOT / "nbs/index.ipynb").read_text()
     assert not [text for text in expected if text not in readme or text not in index]
-    ratios = pd.read_csv(ROOT / "results/speed/engines.csv").query("system in ('teacher', 'at_student')").ratio
-    assert re.findall(r"([\d.]+) times as fast", readme) == [f"{ratio:.1f}" for ratio in ratios]
+    rivals = pd.read_csv(ROOT / "results/speed/engines.csv").query("system in ('teacher', 'at_student')")
+    alone, whole = (rows for _, rows in rivals.groupby("work"))
+    speeds = [tuple(f"{x:.1f}" for x in row) for row in zip(alone.bleu, alone.ratio, whole.ratio, strict=True)]
+    assert re.findall(r"\| ([\d.]+) \| ([\d.]+)× \| ([\d.]+)× \|", readme) == speeds
 
 
 def test_no_stored_output_names_a_folder_of_the_machine_that_ran_it():
