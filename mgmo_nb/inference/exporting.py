@@ -9,8 +9,8 @@ __all__ = ['export_model']
 import shutil
 from pathlib import Path
 from statistics import fmean
-from tempfile import TemporaryDirectory
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
@@ -80,7 +80,9 @@ def export_model(model_dir: Path, folder: Path, int8: bool = False) -> None:
         raise MgmoError(f"{folder} is in the way. Name a new or an empty folder.")
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".export-", dir=folder.parent) as scratch:  # beside it, for the rename
+    scratch = folder.with_name(f".export-{uuid4().hex}")  # beside it, for the rename
+    try:
+        scratch.mkdir()  # only here, or a signal could leave it behind
         _write(translator, written := Path(scratch, "float32"), int8=False)
         if (share := _agreement(translator, written)) < 0.9:
             raise MgmoError(
@@ -96,3 +98,5 @@ def export_model(model_dir: Path, folder: Path, int8: bool = False) -> None:
                 shutil.move(path, folder)
         else:
             written.rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

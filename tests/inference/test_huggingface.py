@@ -151,9 +151,13 @@ def test_it_distils_in_resumable_batches_and_stands_in_the_table(teachers, short
             break
         except mgmo_nb.Stopped:
             pass
-    assert len(searched) == 33 + 3 + 2 * 7  # once each: distilled; validated; scored greedily and with a beam
+    corpus = Request.of(TINY, tmp_path, changes=changes).plan().corpus
+    train, valid, test = corpus.size, len(corpus.valid), len(corpus.test)
+    assert len(searched) == train + valid + 2 * (
+        valid + test
+    )  # once each: distilled; validated; scored greedily and with a beam
     store, tokenizer = TokenStore(next(tmp_path.glob("stages/distill-*"))), Tokenizer.load(tmp_path / "models/cmlm")
-    for source, target in ([tokenizer.decode(side.tolist()) for side in store[n]] for n in (0, 32)):
+    for source, target in ([tokenizer.decode(side.tolist()) for side in store[n]] for n in (0, train - 1)):
         assert target == teacher.translate(source)
     assert list(results.decodings) == ["teacher", "cmlm"] and results.of("teacher", "beam").ref_log_prob.max() < 0
     assert mgmo("translate", tmp_path / "models/teacher", "--beam", 1, "--raw", stdin=source) == f"{target}\n"
