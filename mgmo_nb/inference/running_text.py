@@ -158,6 +158,9 @@ def _after_edge(sentence: str, spans: Sequence[Span]) -> int:
 # %% ../../nbs/inference/running_text.ipynb #8ce0ba2a
 _TWICE = re.compile(r"(?<![\w'’])([^\W\d][\w'’]*(?: [\w'’]+){0,3}?)(?:[ ,.!?-]+\1(?![\w'’]))+", re.IGNORECASE)
 _THRICE = re.compile(_TWICE.pattern[:-1] + "{2,}", re.IGNORECASE)
+# A one-pass model's stutters: `of the of the`, and `The the`. One word twice may be meant, as in `that that`.
+_PHRASE_TWICE = re.compile(r"(?<![\w'’])([^\W\d][\w'’]*(?: [\w'’]+){1,3}?) \1(?![\w'’])", re.IGNORECASE)
+_FIRST_WORD_TWICE = re.compile(r"^([^\W\d]+) \1(?![\w'’-])", re.IGNORECASE)
 _IN_A_WORD = re.compile(r"([^\W\d]{1,4}?)\1{3,}|([^\W\d]{2,4}?)\2{2,}|([^\w\s])\3{3,}")
 
 
@@ -167,9 +170,11 @@ def without_loops(translation: str, source: str) -> str:
     is_short = source.count(" ") < _SHORT
     loops = [_IN_A_WORD] if is_short or max(map(len, words), default=0) > 14 else []
     if is_short or len(set(pairwise(words))) < len(words) - 1:  # the patterns are slow, and most sentences have no loop
-        loops.append(_TWICE if is_short else _THRICE)
+        loops += [_TWICE] if is_short else [_THRICE, _PHRASE_TWICE]
+    if words[:1] == words[1:2]:
+        loops.append(_FIRST_WORD_TWICE)
     for loop in loops:
-        if loop.search(translation) and not (_TWICE if loop is _THRICE else loop).search(source):
+        if loop.search(translation) and not (loop if loop is _IN_A_WORD else _TWICE).search(source):
             translation = loop.sub(lambda found: found[found.lastindex or 0], translation)
     return translation
 

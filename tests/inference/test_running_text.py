@@ -211,6 +211,12 @@ def test_a_sentence_over_the_limit_is_cut_between_clauses(french):
         ("Bonjour", "Bonononon", "Bon"),
         ("Non, non !", "No, no!", "No, no!"),
         ("Je pense que cela est tout à fait vrai.", "I think that that is true.", "I think that that is true."),
+        (
+            "Le rapport de la commission est bon.",
+            "The the report of the of the committee.",
+            "The report of the committee.",
+        ),
+        ("Il faut le dire, il faut le dire fort.", "We must we must say it.", "We must we must say it."),
         ("Le fleuve", "The Mississippi", "The Mississippi"),
     ],
 )
