@@ -39,7 +39,7 @@ _SENTENCES = 10  # in a round
 
 # %% ../../nbs/bench/latency.ipynb #8465faa2
 def bench_latency(bench: Bench, beside: Sequence[Path] = ()) -> pd.DataFrame:
-    "The first seed of each system of the recipe, and of the run folders `beside` it, on the test set."
+    "The first seed of each system of the recipe, and of the run folders `beside` it, on the test set. BLEU is of raw output."
     plan = bench.plan
     sources, references = map(list, zip(*plan.corpus.test, strict=True))
     others: dict[tuple[str, str], Path] = {}
@@ -57,7 +57,7 @@ def bench_latency(bench: Bench, beside: Sequence[Path] = ()) -> pd.DataFrame:
     for (run, system), folder in folders.items():
         for way, options in _ways(Translator.load(folder, "cpu")).items():
             make = partial(text_to_text, folder, bench.device, **options)
-            bleu = corpus_bleu(make()(sources), references, plan.corpus.target)
+            bleu = corpus_bleu(make(raw=True)(sources), references, plan.corpus.target)
             rows.append({"run": run, "system": system, "way": way, "bleu": round(bleu, 2)})
             forms[f"{run}: {system}, {way}"] = partial(of_text, make, sources, 1, _SENTENCES)
     times = race(forms, bench.device, bench.rounds, each=_SENTENCES)
