@@ -39,7 +39,7 @@ _SENTENCES = 10  # in a round
 
 # %% ../../nbs/bench/latency.ipynb #8465faa2
 def bench_latency(bench: Bench, beside: Sequence[Path] = ()) -> pd.DataFrame:
-    "The first seed of each system of the recipe, and of the run folders `beside` it, on the test set. BLEU is of raw output."
+    "The first seed of each system of the recipe, and of the run folders `beside` it, with its raw test BLEU."
     plan = bench.plan
     sources, references = map(list, zip(*plan.corpus.test, strict=True))
     others: dict[tuple[str, str], Path] = {}
