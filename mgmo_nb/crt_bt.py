@@ -191,7 +191,7 @@ def infer(model: Teacher, encoded: Encoded, sampled: Tensor, settings: Variant) 
         scores += barred
         last = scores.argmax(-1)
         if not gumbel and len(drawing):
-            last[drawing] = draw(scores[drawing], 1)[:, 0]
+            last[drawing] = draw(scores[drawing].float().softmax(-1), 1)[:, 0]
         latents[live, t] = last.where(last >= FIRST_TOKEN, PAD)
         (going,) = torch.where((last >= FIRST_TOKEN) & (t + 1 < limit[live]))
         if len(going) == 0:

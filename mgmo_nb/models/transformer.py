@@ -270,6 +270,11 @@ class Transformer(TokenModel):
         "`[..., D]` states to a distribution over real tokens, in float32 even under mixed precision."
         return linear(states, self.embedding.weight, self._controls).log_softmax(-1, dtype=torch.float32)
 
+    @torch.no_grad()
+    def token_probs(self, states: Tensor) -> Tensor:
+        "The same as probabilities, and without a gradient."
+        return linear(states, self.embedding.weight, self._controls).softmax(-1, dtype=torch.float32)
+
     def generate(self, source: Tensor, decoding: Decoding) -> Output:
         "Translate `[B, S]` ids."
         raise NotImplementedError

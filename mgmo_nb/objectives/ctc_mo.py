@@ -30,7 +30,7 @@ class CTCMO(Objective):
         K = self.settings.samples
         encoded = self.model.encode(batch.source)
         log_probs = self.model(encoded)  # [B, T, C]
-        columns = draw(log_probs.flatten(0, 1), K).unflatten(0, log_probs.shape[:2])  # [B, T, K]
+        columns = draw(log_probs.detach().flatten(0, 1).exp(), K).unflatten(0, log_probs.shape[:2])  # [B, T, K]
         alignments = self.model.columns[columns].where(slots_of(encoded)[..., None], PAD).mT  # [B, K, T]
         rewards = self.reward(collapse(alignments).flatten(0, 1), batch.target.repeat_interleave(K, 0)).view(-1, K)
 

@@ -86,8 +86,8 @@ def test_samples_hold_real_tokens_and_keep_one():
 def test_the_whole_vocabulary_is_drawn_under_autocast():
     model = new(CMLM, 4000)
     with torch.autocast("cpu", torch.bfloat16), torch.no_grad():
-        log_probs = model.token_log_probs(torch.randn(1, SIZE.width))
-        counts = draw(log_probs, 2_000_000)[0].bincount(minlength=4000)
+        log_probs = model.token_log_probs(states := torch.randn(1, SIZE.width))
+        counts = draw(model.token_probs(states), 2_000_000)[0].bincount(minlength=4000)
     expected = 2_000_000 * log_probs[0, FIRST_TOKEN:].exp()
     assert counts[:FIRST_TOKEN].sum() == 0 and counts[FIRST_TOKEN:].min() > 0
     assert 0.9 < ((counts[FIRST_TOKEN:] - expected) ** 2 / expected).mean() < 1.1  # χ² for each degree of freedom
