@@ -60,7 +60,6 @@ def run_command(
     forget: Annotated[list[str] | None, Option(metavar="SYSTEM", help="Drop a system of your own.")] = None,
 ) -> None:
     "Train and score a recipe's systems. Run it again to resume."
-    from mgmo_nb.runs.recipe import load_recipe
     from mgmo_nb.runs.record import Mode, check_record, write_record
     from mgmo_nb.runs.request import Request
     from mgmo_nb.runs.runner import run
@@ -74,7 +73,7 @@ def run_command(
         return print(format_dry_run(rehearse(request)))
     mode: Mode = "add" if add else "overwrite" if overwrite else "new"
     if record:
-        check_record(record, load_recipe(Request.of(recipe).recipe, changes or (), scale), mode)
+        check_record(record, Request.of(recipe, run_dir, data_dir, changes or (), scale).load(), mode)
     asked = recipe, run_dir, data_dir, changes or (), scale, device, jobs
     results = run(*asked, trackers=trackers or (), max_time=max_time, forget=forget or ())
     if not _leads():
@@ -112,7 +111,6 @@ def sweep_command(
 ) -> None:
     "Score several values of a setting on validation data. Choose the systems with --set run.systems=mgmo."
     from mgmo_nb.pipeline.workers import jobs_at_hand
-    from mgmo_nb.runs.recipe import load_recipe
     from mgmo_nb.runs.record import check_sweep_record, copy_sweep
     from mgmo_nb.runs.request import Request
     from mgmo_nb.runs.sweep import sweep
@@ -122,7 +120,7 @@ def sweep_command(
     jobs = jobs_at_hand(choose_device(Request.of(recipe, device=device).device)) if jobs is None else jobs
     request = Request.of(recipe, run_dir, data_dir, changes or (), scale, device, jobs, trackers=trackers or ())
     if record:
-        check_sweep_record(record, load_recipe(request.recipe, request.changes))
+        check_sweep_record(record, request.load())
     rows = sweep(request, vary or (), paper, max_time)
     if not _leads():
         return

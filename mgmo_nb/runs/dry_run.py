@@ -23,10 +23,11 @@ import pandas as pd
 from ..core.messages import say
 from ..core.progress import spell_seconds
 from ..pipeline.cache import StageCache
-from ..pipeline.manifest import Manifest
+from ..pipeline.manifest import Manifest, StageEntry
 from ..pipeline.stage import Stage, in_order
 from .plan import Plan
 from .request import Request
+from ..systems.equal_time import unshared_seconds
 from ..systems.training import Epoch
 from ..training.hardware import describe, own_random_state
 from ..training.trainer import TrainingSettings
@@ -59,7 +60,7 @@ def _rehearsal(plan: Plan) -> Plan:
         distilled=corpus.distilled
         and replace(corpus.distilled, train=partial(_every, step, corpus.distilled.train), for_training=None),
     )
-    short = {"updates": _UPDATES, "epochs": 0, "validate_every": _UPDATES, "patience": 0}
+    short = {"updates": _UPDATES, "epochs": 0, "validate_every": _UPDATES, "patience": 0, "as_long_as": ""}
     sections: dict[str, Any] = {
         name: x.but(**short, more_updates=[_UPDATES] * bool(x.more_updates))
         for name, x in vars(recipe).items()
@@ -72,7 +73,7 @@ def _rehearsal(plan: Plan) -> Plan:
 
 def _kind(stage: Stage) -> str:
     "The same for every seed, and in the rehearsal."
-    return (stage.system or stage.name) + "+" * ("previous" in stage.inputs)
+    return (stage.system or stage.name.removeprefix("trial.")) + "+" * ("previous" in stage.inputs)
 
 
 def _is_timed(stage: Stage) -> bool:
@@ -127,13 +128,19 @@ def dry_run(request: Request) -> pd.DataFrame:
         kinds = set(map(_kind, filter(_is_timed, waiting)))
         records = _rehearse(plan, kinds, StageCache(Path(scratch), Manifest(), device))
     sizes = {language: sum(1 for _ in read()) for language, read in plan.corpus.monolingual.items()}
+    sizes["pairs"] = plan.corpus.size
     rows = []
+    expected: dict[str, StageEntry] = {}  # each stage's entry, with the time that its updates took or will take
     for stage in plan.stages():
-        entry = cache.entry(stage)
+        expected[cache.entry(stage).folder] = entry = cache.entry(stage).model_copy()
         if cache.finished(stage):
             rows.append({**entry.facts, "stage": stage.name, "state": "finished"})
             continue
-        facts = _forecast(stage, records[_kind(stage)], sizes | {"pairs": plan.corpus.size}) if _is_timed(stage) else {}
+        facts = _forecast(stage, records[_kind(stage)], sizes) if _is_timed(stage) else {}
+        if "other" in entry.reads:
+            longer = unshared_seconds(expected, entry.reads["other"], entry.reads["trial"]) / facts["seconds"]
+            facts |= {name: longer * facts[name] for name in ("updates", "epochs", "seconds")}
+        entry.facts = {"update_seconds": facts["seconds"]} if "updates" in facts else {}
         if saved := entry.saved_update(stages):
             facts["seconds"] *= max(0, 1 - saved / facts["updates"])
         rows.append({**facts, "stage": stage.name, "state": entry.progress(stages)})

@@ -31,7 +31,7 @@ from ..objectives.glat import GLATLoss
 from ..objectives.oaxe import OaXELoss
 from ..objectives.objective import Objective
 from ..pipeline.stage import Stage, in_order
-from .base_models import BaseModels, check_monolingual, trained_on
+from .base_models import BaseModels, check_monolingual
 from ..systems.back_translation import train_both_ways, train_prior
 from ..systems.evaluation import evaluate, measure_added
 from ..systems.length import tune_length
@@ -68,6 +68,7 @@ class Plan(BaseModels):
 
     objectives: Mapping[str, MakeObjective] = field(default_factory=dict)
     earlier_systems: Mapping[str, list[TrainedModel]] = field(default_factory=dict)
+    _awaited: list[str] = field(default_factory=list)  # the systems that `stage_of` is looking up, to find a circle
 
     def _seeds(self, system: str) -> tuple[int, ...]:
         return self.recipe.run.seeds[: 1 if system in self.recipe.run.one_seed else None]
@@ -92,7 +93,7 @@ class Plan(BaseModels):
         models = []
         for seed in self._seeds(system):
             seeded = {**inputs, "conditions": self._conditions(seed)}
-            stage = trained_on(Stage(f"{name}.seed{seed}", finetune, seeded, system=name, seed=seed))
+            stage = self.budgeted(Stage(f"{name}.seed{seed}", finetune, seeded, system=name, seed=seed))
             models.append(TrainedModel(system, self.direction, seed, stage, _is_one_pass(base)))
         return models
 
@@ -114,7 +115,7 @@ class Plan(BaseModels):
         shared["label_smoothing"] = self.recipe.teacher.label_smoothing
         shared["conditions"] = self._conditions(seed, one_pass=False)
         method = (Teacher, BackTranslation if "bt" in inputs else CrossEntropyLoss)
-        return trained_on(Stage(name, train_both_ways, {**shared, **inputs}, method, system, seed))
+        return self.budgeted(Stage(name, train_both_ways, {**shared, **inputs}, method, system, seed))
 
     @cached_property
     def two_bases(self) -> Stage:
@@ -133,7 +134,7 @@ class Plan(BaseModels):
         inputs["conditions"] = self._conditions(recipe.run.base_seed, one_pass=False)
         method = (LanguageModel, LanguageModelLoss)
         return {
-            key: trained_on(Stage(f"lm.{name}", train_prior, {**inputs, "language": name}, method))
+            key: self.budgeted(Stage(f"lm.{name}", train_prior, {**inputs, "language": name}, method))
             for key, name in languages.items()
         }
 
@@ -162,12 +163,27 @@ class Plan(BaseModels):
         return self._models
 
     @cached_property
+    def _known(self) -> dict[str, Callable[["Plan", str], list[TrainedModel]]]:
+        "What makes each system that this run may name."
+        own = {name: partial(fine_tuned, make) for name, make in self.objectives.items()}
+        return SYSTEMS | own | dict.fromkeys(self.earlier_systems, lambda plan, name: plan.earlier_systems[name])
+
+    def stage_of(self, system: str) -> Stage | None:
+        if system and system not in self._known:
+            raise MgmoError(f"as_long_as: {system} is not a system. {suggest(system, self._known)}")
+        if system in self._awaited:
+            raise MgmoError(f"{system} cannot wait for a system that waits for it. Unset one section's as_long_as.")
+        if system not in self.recipe.run.systems:
+            return None
+        self._awaited.append(system)
+        first, *_ = self._known[system](self, system)
+        self._awaited.pop()
+        return first.stage
+
+    @cached_property
     def _models(self) -> list[TrainedModel]:
         "Found once, since an objective may change the globals by which its stage is known."
-        known = dict(SYSTEMS)
-        for name, make in self.objectives.items():
-            known[name] = partial(fine_tuned, make)
-        known |= dict.fromkeys(self.earlier_systems, lambda plan, name: plan.earlier_systems[name])
+        known = self._known
         for system in (*self.recipe.run.systems, *self.recipe.run.one_seed):
             if system not in known:
                 raise MgmoError(f"[run]: {system} is not a system. {suggest(system, known)}")
@@ -270,7 +286,7 @@ def _glat(plan: Plan, name: str) -> list[TrainedModel]:
 
 def _ctc_control(plan: Plan, name: str) -> list[TrainedModel]:
     _, last = plan.recipe.ctc.ratios
-    return plan.tuned(name, partial(CTCLoss, glance=(last, last)), plan.recipe.xe_control, plan.ctc)
+    return plan.tuned(name, partial(CTCLoss, glance=(last, last)), plan.recipe.ctc_control, plan.ctc)
 
 
 def _best(plan: Plan, name: str) -> list[TrainedModel]:

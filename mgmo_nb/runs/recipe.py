@@ -110,6 +110,7 @@ class Recipe:
     bon: FinetuneSettings = FinetuneSettings()
     bigrams: BigramSettings = BigramSettings()
     at_student: AtStudentSettings = AtStudentSettings()
+    ctc_control: CrossEntropySettings = CrossEntropySettings()
 
     def to_ini(self) -> str:
         "The resolved recipe: every value, so that it needs no other file."
@@ -139,12 +140,16 @@ def spell(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 # %% ../../nbs/runs/recipe.ipynb #0366c56a
-def load_recipe(recipe: str | Path, changes: Changes = (), scale: float = 1.0) -> Recipe:
-    "A built-in recipe or a file, with `changes` made and every budget of training multiplied by `scale`."
+def load_recipe(recipe: str | Path, changes: Changes = (), scale: float = 1.0, run_format: int = 0) -> Recipe:
+    """A built-in recipe or a file, with `changes` made and every budget of training multiplied by `scale`.
+
+    With a `run_format`, the built-in recipes are those with which run folders of that format were begun.
+    """
     if not 0 < scale < math.inf:
         raise MgmoError(f"The scale must be above 0, not {scale}. A scale of 0.05 rehearses a recipe.")
     kinds = get_type_hints(Recipe)
-    sections = read_sections(recipe, changes, {section: kind.model_fields for section, kind in kinds.items()})
+    known = {section: kind.model_fields for section, kind in kinds.items()}
+    sections = read_sections(recipe, changes, known, run_format)
     checked = {}
     for section, kind in kinds.items():
         try:

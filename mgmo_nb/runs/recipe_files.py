@@ -20,7 +20,7 @@ RECIPE_FORMAT = 1
 _BUILT_IN = Path(mgmo_nb.__file__).parent / "recipes"
 # A key that is not set is taken from another section.
 _FOLLOWS = {"glat": "xe_control", "oaxe": "xe_control", "ctc": "cmlm", "self_trained": "xe_control"}
-_FOLLOWS |= {"bon": "finetune", "bigrams": "finetune", "at_student": "cmlm"}
+_FOLLOWS |= {"bon": "finetune", "bigrams": "finetune", "at_student": "cmlm", "ctc_control": "xe_control"}
 Changes = Mapping[str, Any] | Iterable[str]
 
 
@@ -30,8 +30,9 @@ def built_in_recipes() -> list[str]:
 
 
 def _updated(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    "A budget in updates replaces an earlier one in epochs."
-    return {key: value for key, value in values.items() if key != "epochs" or "updates" not in changes} | dict(changes)
+    "A budget of training replaces an earlier one that would take precedence."
+    replaced = {"epochs", "as_long_as"} if "updates" in changes else {"as_long_as"} if "epochs" in changes else set()
+    return {key: value for key, value in values.items() if key not in replaced} | dict(changes)
 
 
 def _overlay(sections: dict[str, dict[str, Any]], changes: Mapping[str, Mapping[str, Any]]) -> None:
@@ -43,8 +44,22 @@ def _overlay(sections: dict[str, dict[str, Any]], changes: Mapping[str, Mapping[
         sections[name] = _updated(sections.get(name, {}), values)
 
 
-def _read(recipe: str | Path, beside: Path, seen: tuple[Path, ...] = ()) -> dict[str, dict[str, Any]]:
-    path = _BUILT_IN / f"{recipe}.ini" if recipe in built_in_recipes() else beside / Path(recipe).expanduser()
+def _find(recipe: str | Path, beside: Path, run_format: int) -> Path:
+    "`format-1/` holds the built-in recipes that have changed since, so that a run of then trains nothing again."
+    if recipe not in built_in_recipes():
+        return beside / Path(recipe).expanduser()
+    earlier = _BUILT_IN / f"format-{run_format}" / f"{recipe}.ini"
+    return earlier if earlier.is_file() else _BUILT_IN / f"{recipe}.ini"
+
+
+def _read(recipe: str | Path, beside: Path, run_format: int, seen: tuple[Path, ...] = ()) -> dict[str, dict[str, Any]]:
+    path = _find(recipe, beside, run_format)
+    if "+" in str(recipe) and not path.is_file():
+        first, _, second = str(recipe).rpartition("+")
+        if first.strip() and second.strip():
+            sections = _read(first.strip(), beside, run_format, seen)
+            _overlay(sections, _read(second.strip(), beside, run_format, seen))
+            return sections
     if not path.is_file():
         raise MgmoError(f"{recipe} is neither a file nor a built-in recipe. {suggest(str(recipe), built_in_recipes())}")
     if path.resolve() in seen:
@@ -57,7 +72,9 @@ def _read(recipe: str | Path, beside: Path, seen: tuple[Path, ...] = ()) -> dict
         )
     if unknown := sorted(set(header) - {"extends", "format"}):
         raise MgmoError(f"{path}: recipe.{unknown[0]} is not a setting. {suggest(unknown[0], ['extends', 'format'])}")
-    sections = _read(header["extends"], path.parent, (*seen, path.resolve())) if header.get("extends") else {}
+    sections = (
+        _read(header["extends"], path.parent, run_format, (*seen, path.resolve())) if header.get("extends") else {}
+    )
     _overlay(sections, own)
     return sections
 
@@ -74,10 +91,10 @@ def parse_changes(changes: Changes) -> dict[str, Any]:
 
 # %% ../../nbs/runs/recipe_files.ipynb #1fabcaf6
 def read_sections(
-    recipe: str | Path, changes: Changes, known: Mapping[str, Collection[str]]
+    recipe: str | Path, changes: Changes, known: Mapping[str, Collection[str]], run_format: int = 0
 ) -> dict[str, dict[str, Any]]:
     "What a recipe and its `changes` set. A section or a key that is not `known` is refused."
-    sections = _read(recipe, Path())
+    sections = _read(recipe, Path(), run_format)
     changed: dict[str, dict[str, Any]] = {}
     for key, value in parse_changes(changes).items():
         section, _, name = key.partition(".")

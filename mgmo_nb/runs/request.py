@@ -27,10 +27,10 @@ from .base_models import check_monolingual
 from .inputs import located, store_inputs
 from .migration import adopt_old_stages, live_manifest, published_manifest
 from .plan import OUR_SYSTEMS, SYSTEMS, Plan, TrainedModel, check_objectives
-from .recipe import load_recipe, spell
-from .recipe_files import Changes, built_in_recipes, parse_changes
+from .recipe import Recipe, load_recipe, spell
+from .recipe_files import Changes, parse_changes
 from .run_folder import claim, stored_format
-from .workspace import find_workspace, read_ini
+from .workspace import find_workspace
 from ..systems.training import MakeObjective
 from ..text.corpus import Corpus, open_corpus
 from ..training.hardware import choose_device
@@ -115,10 +115,9 @@ class Request:
     def callbacks(self) -> Callbacks:
         return Callbacks(self.trackers, self.run_dir / "logs" if self.trackers else None, live_curves())
 
-    def _asks_for(self, section: str) -> bool:
-        "Has the user set a key of this section, and not only a built-in recipe?"
-        own = {} if self.recipe in built_in_recipes() else read_ini(Path(self.recipe).expanduser())
-        return section in own or any(key.startswith(f"{section}.") for key in self.changes)
+    def load(self) -> Recipe:
+        "The recipe with its changes. A run folder keeps the built-in recipes of the release that began it."
+        return load_recipe(self.recipe, self.changes, self.scale, stored_format(self.run_dir))
 
     def plan(self, corpus: Corpus | None = None, keep: bool = False) -> Plan:
         """The stages that answer the request. The `corpus` is read, unless it is given.
@@ -126,11 +125,10 @@ class Request:
         With `keep`, the user's own systems among the run folder's results stay, whether they are named or not.
         """
         check_not_edited_since_import()
-        recipe = load_recipe(self.recipe, self.changes, self.scale)
+        recipe = self.load()
+        if recipe != load_recipe(self.recipe, self.changes, self.scale):
+            say(f"{self.run_dir} keeps the recipe of the version that began it. For today's, name a new run folder.")
         format_1 = stored_format(self.run_dir) == 1
-        if recipe.augmentation.share and format_1 and not self._asks_for("augmentation"):
-            say(f"{self.run_dir} was begun without augmentation, and stays so unless you set augmentation.share.")
-            recipe = replace(recipe, augmentation=recipe.augmentation.but(share=0))
         if BT_SYSTEMS.keys() & recipe.run.systems:  # before gigabytes are fetched and read
             check_monolingual(recipe.data)
         earlier = _own_systems(self.run_dir, f"{recipe.data.source}-{recipe.data.target}") if keep else {}

@@ -23,7 +23,7 @@ from ..pipeline.modules import module_digests
 from ..pipeline.stage import Stage
 from ..report.sweeps import STUDIES
 from .plan import Plan, TrainedModel
-from .recipe import load_recipe, spell
+from .recipe import spell
 from .recipe_files import parse_changes
 from .record import add_sweep
 from .request import Request, long_command
@@ -41,7 +41,7 @@ class _Point(NamedTuple):
 
 
 def _points(request: Request, vary: Sequence[str], paper: bool) -> list[_Point]:
-    systems = load_recipe(request.recipe, request.changes).run.systems
+    systems = request.load().run.systems
     two_way = bool({"base", "bilingual", *BT_SYSTEMS} & set(systems))
     asked = [
         (replace(request, changes={**request.changes, "run.systems": study.systems}), setting, study.values)
@@ -51,7 +51,7 @@ def _points(request: Request, vary: Sequence[str], paper: bool) -> list[_Point]:
     asked += [(request, *change) for text in vary for change in parse_changes([text]).items()]
     tried = [(start, setting, value.strip()) for start, setting, values in asked for value in values.split(",")]
     changed = [replace(start, changes={**start.changes, setting: value}) for start, setting, value in tried]
-    recipes = [load_recipe(own.recipe, own.changes, own.scale) for own in changed]  # before the corpus is read
+    recipes = [own.load() for own in changed]  # before the corpus is read
     plan = request.plan()
     points = []
     for (start, setting, value), own, recipe in zip(tried, changed, recipes, strict=True):

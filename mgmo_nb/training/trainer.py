@@ -55,6 +55,9 @@ class TrainingSettings(Settings):
     epochs: float = Field(
         default=0.0, ge=0, le=10**6, description="If not 0, passes over the text, in place of `updates`."
     )
+    as_long_as: str = Field(
+        default="", description="A system. If the run has it, train for as much time as it did, in place of `updates`."
+    )
     patience: int = Field(default=0, ge=0, description="If not 0, stop after this many validations without a new best.")
     more_updates: tuple[int, ...] = Field(
         default=(), description="Train the finished model on for this many; `2000, 1000` does so twice."

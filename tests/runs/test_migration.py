@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -32,7 +31,6 @@ CHANGES = {  # the second goes on in the folder of the first, and uses what only
 }
 LONGER = ["run.systems=mgmo", "finetune.updates=6"]
 SENTENCES = ["The man found the red key in the garden today.", "", "The child."]
-RETRAINED = {"europarl-best"}  # as the changelog says
 
 
 def from_masks(model, smoothing):
@@ -84,8 +82,7 @@ def test_its_model_folders_translate_alike(stored):
 
 def test_its_recipes_keep_their_values(stored):
     for path in (stored.folder / "mgmo_nb/recipes").glob("*.ini"):
-        then = load_recipe(path)
-        assert path.stem in RETRAINED or then == replace(load_recipe(path.stem), augmentation=then.augmentation)
+        assert load_recipe(path, run_format=1) == load_recipe(path.stem, run_format=1)
     saved = stored.folder / "finished/recipe.ini"
     assert set(saved.read_text().splitlines()) <= set(load_recipe(saved).to_ini().splitlines())
 
