@@ -6,13 +6,17 @@
 __all__ = ['run_command', 'sweep_command', 'recipe_command', 'report_command', 'bench_command']
 
 # %% ../../nbs/commands/training.ipynb #290dfcf4
+import shlex
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from .options import Device, Overwrite, Plugins, check_free, load_plugins
 from ..core.files import write_table
+
+if TYPE_CHECKING:
+    from mgmo_nb.report.results import Results
 
 # %% ../../nbs/commands/training.ipynb #ba529df8
 _Recipe = Annotated[
@@ -40,6 +44,25 @@ def _leads() -> bool:
     return not (dist.is_available() and dist.is_initialized() and dist.get_rank())
 
 # %% ../../nbs/commands/training.ipynb #083ec954
+def _advice(results: "Results") -> str:
+    "Which of a run's models to use, by validation BLEU: the best, and the best of those that need one pass."
+    valid = results.scores.query("split == 'valid' and direction == @results.manifest.direction")
+    bleu = valid.groupby(["system", "seed"]).bleu.max()
+    models = [model for model in results.manifest.models if model.direction == results.manifest.direction]
+    models.sort(key=lambda model: -bleu[model.system, model.seed])
+    chosen = next((model for model in models if model.one_pass), models[0])
+    best, own = (shlex.quote(str(results.folder / "models" / model.folder)) for model in (models[0], chosen))
+    lead = bleu[models[0].system, models[0].seed] - bleu[chosen.system, chosen.seed]
+    return "\n".join(
+        [
+            f"The best {'one-pass ' * chosen.one_pass}model on the validation set is {chosen.system}. To use it:",
+            f"  mgmo translate {own} -i input.txt -o output.txt",
+            f"  mgmo export {own} {chosen.system}-int8 --int8    # faster; translate with that folder",
+            *[f"{best} is slower, and {lead:.1f} BLEU better there."] * (chosen is not models[0]),
+        ]
+    )
+
+# %% ../../nbs/commands/training.ipynb #e7320074
 def run_command(
     recipe: _Recipe = None,
     run_dir: _RunDir = None,
@@ -60,6 +83,7 @@ def run_command(
     forget: Annotated[list[str] | None, Option(metavar="SYSTEM", help="Drop a system of your own.")] = None,
 ) -> None:
     "Train and score a recipe's systems. Run it again to resume."
+    from mgmo_nb.report.controls import gains
     from mgmo_nb.runs.record import Mode, check_record, write_record
     from mgmo_nb.runs.request import Request
     from mgmo_nb.runs.runner import run
@@ -73,7 +97,9 @@ def run_command(
         return print(format_dry_run(rehearse(request)))
     mode: Mode = "add" if add else "overwrite" if overwrite else "new"
     if record:
-        check_record(record, Request.of(recipe, run_dir, data_dir, changes or (), scale).load(), mode)
+        check_record(
+            record, lambda: Request.of(recipe, run_dir, data_dir, changes or (), scale, device).plan().recipe, mode
+        )
     asked = recipe, run_dir, data_dir, changes or (), scale, device, jobs
     results = run(*asked, trackers=trackers or (), max_time=max_time, forget=forget or ())
     if not _leads():
@@ -84,10 +110,11 @@ def run_command(
             f"\n{results.manifest.recipe}, {results.directions}, on the {corpus if name == 'test' else f'{name} set'}"
         )
         print(results.summary(name).to_string(index=False))
-        if len(steps := results.on(name).steps()):
-            print(f"\n{steps.to_string(index=False)}")
+        if len(table := gains(results.on(name))):
+            print(f"\n{table.to_string(index=False)}")
     print("Scores are of raw output, as `mgmo translate --raw` writes it.")
     print(f"BLEU: {results.scores.signature.iloc[0]}\nReport: {results.folder / 'report.html'}")
+    print(f"\n{_advice(results)}")
     if record:
         write_record(results, record, mode)
 
@@ -150,7 +177,7 @@ def report_command(
     out: Annotated[
         Path | None, Option(help="The folder for pooled results.  [default: pooled, beside the first]")
     ] = None,
-    baseline: Annotated[str, Option(help="What the table tests each system against.  [default: the control]")] = "",
+    baseline: Annotated[str, Option(help="What the table tests each system against.  [default: its control]")] = "",
     table: Annotated[Literal["latex", "markdown"] | None, Option(help="Print only the table, in this form.")] = None,
 ) -> None:
     "Write a run's report, figures and table; or show how far an unfinished run has come."

@@ -67,6 +67,9 @@ class CTC(Transformer):
         "The `[C]` tokens that it scores."
         return self.writable.nonzero()[:, 0]
 
+    def learn_to_write(self, tokens: Tensor) -> None:
+        self.writable[tokens[tokens >= FIRST_TOKEN].to(self.writable.device)] = True
+
     def slot_states(self, encoded: Encoded, shown: Tensor | None = None) -> Tensor:
         "The `[B, 2S, D]` state of each slot. In training, `shown` has a mask or a known token for each."
         real = slots_of(encoded)

@@ -241,6 +241,9 @@ class Transformer(TokenModel):
             cast(Layer, layer).pass_through()
         self.load_state_dict(other.state_dict(), strict=False)
 
+    def learn_to_write(self, tokens: Tensor) -> None:
+        "A model that scores only a part of the vocabulary adds these ids to that."
+
     def length_limit(self, source_lengths: Tensor) -> Tensor:
         "The longest translation that we consider for each source."
         return (2 * source_lengths + 10).clamp(max=self.max_tokens)

@@ -110,6 +110,7 @@ class Manifest(_Listing, Origin):
     direction: str = ""
     text_sha256: str = ""  # of its training, validation and test text together
     synthetic: bool = False
+    began_on_gpu: bool | None = None  # which decides the sizes of the recipe `own`, wherever the run goes on
     notes: list[str] = []
     seconds: float = 0
     added: list[Origin] = []  # of further runs that were added or pooled

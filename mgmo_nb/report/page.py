@@ -15,6 +15,7 @@ import pandas as pd
 from ..core.files import write_lines
 from .analyses import by_length, confidence, granularity, main_table, sweep_result
 from .claims import claims
+from .controls import gains
 from .figure import Figure, table_markup
 from .plots import plot_curves
 from .results import Results, without_folders
@@ -67,9 +68,9 @@ BLEU: {{ scores.signature.iloc[0] }}<br>chrF: {{ scores.chrf_signature.iloc[0] }
 {{ show(results.summary(name)) }}{% endfor %}
 
 {% if verdicts | length %}<h2>Which differences are real?</h2>
-<p>Each system against the one before it, as a mean over seeds and directions. The interval is a bootstrap over test
-sentences and seeds.</p>
-{{ show(results.steps()) }}
+<p>Each system against its control, as a mean over seeds and directions. The interval is a bootstrap over test
+sentences and seeds. A control whose section sets <code>as_long_as</code> gets that system's training time.</p>
+{% if gains | length %}{{ show(gains) }}{% endif %}
 <details {{ "open" if verdicts | length <= 12 }}><summary>Every pair of systems</summary>
 <p>A system is <i>better</i> or <i>worse</i> than a baseline if the whole interval of its gain is above or
 below zero.</p>
@@ -94,9 +95,6 @@ below zero.</p>
 <h2>Training</h2>
 {{ figure("training") }}
 {{ show(results.costs()) }}
-{% for rival, share, system, section in short_rivals %}
-<p><b><code>{{ rival }}</code> had {{ share }} of the time that <code>{{ system }}</code> had.</b>
-For equal compute, raise <code>{{ section }}.updates</code>.</p>{% endfor %}
 
 {% if samples %}<h2>Sample translations</h2>
 <p>Test sentences at even steps through the set, by each system's first seed.</p>{% endif %}
@@ -118,23 +116,6 @@ def _figures(results: Results) -> dict[str, Figure]:
     }
     curves = plot_curves(results.table("curves"))
     return shown | {"training": Figure("Training and validation curves, with a line for each seed.", curves)}
-
-
-_RIVALS = [  # a system, the one whose compute it should have, and the section that sets its own
-    ("xe_control", "mgmo", "xe_control"),
-    ("glat", "mgmo", "glat"),
-    ("oaxe", "mgmo", "oaxe"),
-    ("ctc_control", "best", "xe_control"),
-]
-
-
-def _short_rivals(stages: pd.DataFrame) -> list[tuple[str, str, str, str]]:
-    seconds = stages.groupby("system").update_seconds.mean()
-    return [
-        (rival, f"{share:.0%}", system, section)
-        for rival, system, section in _RIVALS
-        if {rival, system} <= set(seconds.index) and (share := seconds[rival] / max(seconds[system], 0.1)) < 0.9
-    ]
 
 
 def _samples(results: Results, scores: pd.DataFrame, count: int = 8) -> list[dict[str, str]]:
@@ -165,7 +146,7 @@ def write_report(results: Results, figures: bool = False) -> dict[str, Figure]:
         verdicts=results.verdicts(),
         shown=shown,
         table_markup=table_markup,
-        short_rivals=_short_rivals(stages),
+        gains=gains(results),
         samples=_samples(results, scores),
         recipe="\n".join(map(without_folders, read_lines(results.path("recipe.ini")))),
     )

@@ -16,10 +16,10 @@ from ..core.files import write_lines
 from ..core.messages import MgmoError
 from ..core.settings import suggest
 from ..metrics.intervals import gain, stacked
+from .controls import against, control_of
 from .results import Results, better_or_worse
 
 # %% ../../nbs/report/paper_table.ipynb #58be9c06
-_CONTROLS = ["xe_control", "ctc_control", "bilingual", "cmlm", "ctc"]
 _MARKS = {"better": "†", "worse": "‡", "not shown": ""}
 
 
@@ -28,7 +28,7 @@ class _Side(NamedTuple):
     decoding: str
 
 
-def _cells(results: Results, direction: str, ours: _Side, theirs: _Side) -> dict[str, str]:
+def _cells(results: Results, direction: str, ours: _Side, theirs: _Side | None) -> dict[str, str]:
     scores = results.scores
     keys = {"split": results.test_set, "direction": direction, **ours._asdict()}
     mean = scores[(scores[list(keys)] == pd.Series(keys)).all(axis=1)].mean(numeric_only=True)
@@ -37,12 +37,14 @@ def _cells(results: Results, direction: str, ours: _Side, theirs: _Side) -> dict
     cells = {
         "BLEU": f"{mean.bleu:.1f} ± {mean.bleu_ci:.1f}",
         "ΔBLEU": "",
+        "against": "",
         "chrF": f"{mean.chrf:.1f} ± {mean.chrf_ci:.1f}",
     }
-    if ours != theirs and direction in set(results.of(*theirs).direction):
+    if theirs and ours != theirs and direction in set(results.of(*theirs).direction):
         system, baseline = (rows[rows.direction == direction] for rows in (results.of(*ours), results.of(*theirs)))
         found = gain(stacked(system), stacked(baseline))
         cells["ΔBLEU"] = f"{found.mean:+.1f} [{found.low:+.1f}, {found.high:+.1f}]".replace("-", "−")
+        cells["against"] = against(results, ours.system, theirs.system)
         cells["BLEU"] += _MARKS[better_or_worse(found)]
     return cells | {name: f"{mean[name]:.4g}" for name in results.added_metrics if pd.notna(mean[name])}
 
@@ -70,23 +72,22 @@ class PaperTable:
     @classmethod
     def of(cls, results: Results, baseline: str = "") -> "PaperTable":
         sides = {x: _Side(x, "tuned" if x in results.tuned else usual) for x, usual in results.decodings.items()}
-        baseline = baseline or next(name for name in [*_CONTROLS, *sides] if name in sides)
-        if baseline not in sides:
+        if baseline and baseline not in sides:
             raise MgmoError(f"{baseline} is not a system of {results.name}. {suggest(baseline, sides)}")
         seeds = results.scores.groupby("system").seed.nunique()
-        seconds = (results.table("stages").groupby("system").update_seconds.sum() / seeds).dropna()
         rows = [
             {"test set": f"{own.test_set}, {way}", "system": name, "seeds": str(seeds[name]), **cells}
-            | {"training": f"{seconds[name] / 60:.1f} min" if name in seconds else ""}
+            | {"training": results.training_time(name)}
             for own in map(results.on, results.test_sets)
             for way in results.scores.direction.unique()
             for name, side in sides.items()
-            if (cells := _cells(own, way, side, sides[baseline]))
+            if (cells := _cells(own, way, side, sides.get(baseline or control_of(results, name))))
         ]
         decodings = ", ".join(f"{side.system}: {side.decoding}" for side in sides.values())
         caption = (
-            f"{results.name}. Means over seeds, ± a 95 % interval over test sentences. ΔBLEU is the gain over"
-            f" {baseline}, with a 95 % interval over sentences and seeds. † marks an interval that is all above zero,"
+            f"{results.name}. Means over seeds, ± a 95 % interval over test sentences. ΔBLEU is the gain over the"
+            " system in the next column, with a 95 % interval over sentences and seeds. † marks an interval that is"
+            " all above zero,"
             f" and ‡ one that is all below. Decoding: {decodings}."
             " Training is the time of a seed's own updates, without that of the model which it starts from."
             f" Output is raw, without text handling. BLEU: {results.scores.signature.iloc[0]}."

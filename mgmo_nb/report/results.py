@@ -12,7 +12,7 @@ import shlex
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations, pairwise
+from itertools import combinations
 from pathlib import Path
 
 import pandas as pd
@@ -20,6 +20,7 @@ import pandas as pd
 from ..analysis import verdict
 from ..core.files import read_table
 from ..core.messages import MgmoError
+from ..core.progress import spell_seconds
 from ..core.settings import suggest
 from ..metrics.added import OUR_COLUMNS
 from ..metrics.intervals import Estimate, brevity_penalty, gain, stacked
@@ -129,6 +130,7 @@ class Results:
             row["brevity penalty"] = f"{brevity_penalty(seeds.length_ratio.to_numpy()).mean():.2f}"
             row["accepted %"] = f"{mean.accepted:.1f}" if pd.notna(mean.get("accepted")) else ""
             row |= {name: f"{mean[name]:.4g}" if pd.notna(mean[name]) else "" for name in added}
+            row["training"] = self.training_time(row["system"])
             rows.append(row)
         return _without_idle_columns(pd.DataFrame(rows))
 
@@ -142,9 +144,10 @@ class Results:
             if (way, decoding) == (other_way, other_decoding):
                 found = gain(counts[ours], counts[theirs])
                 seeds = f"{len(counts[ours])} and {len(counts[theirs])}"
-                rows.append((way, system, baseline, decoding, str(found), better_or_worse(found), seeds))
+                times = " and ".join(self.training_time(name) or "none" for name in (system, baseline))
+                rows.append((way, system, baseline, decoding, str(found), better_or_worse(found), seeds, times))
         columns = ["direction", "system", "baseline", "decoding", "BLEU gain (95 % interval)", "verdict", "seeds"]
-        return _without_idle_columns(pd.DataFrame(rows, columns=columns))
+        return _without_idle_columns(pd.DataFrame(rows, columns=[*columns, "training"]))
 
     @cached_property
     def decodings(self) -> dict[str, str]:
@@ -184,15 +187,18 @@ class Results:
         "The gain in test BLEU, as a mean over the seeds and directions."
         return gain(stacked(self.of(system, decoding)), stacked(self.of(baseline, decoding)))
 
-    def steps(self) -> pd.DataFrame:
-        "Each system's gain over the one before it, where they decode alike."
-        rows = []
-        for (baseline, theirs), (system, usual) in pairwise(self.decodings.items()):
-            decodings = [usual] if theirs == usual else []
-            if {system, baseline} <= self.tuned:
-                decodings.append("tuned")
-            rows += [(system, baseline, name, str(self.gain(system, baseline, name))) for name in decodings]
-        return pd.DataFrame(rows, columns=["system", "baseline", "decoding", "BLEU gain (95 % interval)"])
+    @cached_property
+    def training_seconds(self) -> dict[str, float]:
+        "For each system, the time of one seed's own updates, without that of the model which it starts from."
+        seconds = self.table("stages").groupby("system").update_seconds.sum()
+        return {
+            str(system): x for system, x in (seconds / self.scores.groupby("system").seed.nunique()).dropna().items()
+        }
+
+    def training_time(self, system: str) -> str:
+        "The same in words; nothing for a model that the run was given."
+        seconds = self.training_seconds.get(system)
+        return spell_seconds(seconds) if seconds else ""
 
     def origin(self) -> str:
         "The commands that made these results, their commits and dates, and the hardware."

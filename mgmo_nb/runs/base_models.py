@@ -68,7 +68,13 @@ class BaseModels:
 
     @cached_property
     def given(self) -> PretrainedModel | None:
-        return PretrainedModel.open(self.recipe.run.base_model, self.direction) if self.recipe.run.base_model else None
+        name = self.recipe.run.base_model
+        given = PretrainedModel.open(name, self.direction) if name else None
+        if given and not KINDS[given.kind].one_pass and not {"original", "adapted"}.issuperset(self.recipe.run.systems):
+            raise MgmoError(
+                f"{name} is autoregressive: it writes word by word. Name it as run.teacher_model, or run adapt."
+            )
+        return given
 
     @cached_property
     def _given_teacher(self) -> PretrainedModel | None:
@@ -252,6 +258,13 @@ class BaseModels:
             raise MgmoError(f"{given.folder} is a {given.kind} model, not a {kind}. Try --set run.systems={fitting}.")
         inputs = {"data": self.data, "given": given, "collapse": self.recipe.run.validate_collapsed}
         return self._base_stage(kind, take_model, inputs, method=(KINDS[kind],))
+
+    @cached_property
+    def original(self) -> Stage:
+        "The model that the run was given, of whatever kind."
+        if not self.given:
+            raise MgmoError("Name the model to adapt: --set run.base_model=NAME_OR_FOLDER.")
+        return replace(self._taken(self.given, self.given.kind), name="original", system="original")
 
     def _student_inputs(self, training: StudentSettings | CtcSettings, one_pass: bool = True) -> dict[str, Any]:
         inputs = self._from_scratch(self.pairs, training, one_pass)

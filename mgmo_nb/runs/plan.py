@@ -23,6 +23,7 @@ from ..mgmo import MgMO, MgmoSettings
 from ..models.language_model import LanguageModel
 from ..models.teacher import Teacher
 from ..nat_model import CMLMLoss
+from ..objectives.adaptation import AdaptationLoss
 from ..objectives.bigrams import BagOfNgramsLoss, BigramF1Loss
 from ..objectives.cross_entropy import CrossEntropyLoss, LanguageModelLoss
 from ..objectives.ctc import CTCLoss
@@ -35,7 +36,7 @@ from .base_models import BaseModels, check_monolingual
 from ..systems.back_translation import train_both_ways, train_prior
 from ..systems.evaluation import evaluate, measure_added
 from ..systems.length import tune_length
-from ..systems.training import MakeObjective, finetune
+from ..systems.training import FIRST_OBJECTIVES, MakeObjective, finetune
 from ..text.corpus import HeldOut
 from ..training.trainer import TrainingSettings
 
@@ -56,7 +57,8 @@ class TrainedModel:
 
 
 def _is_one_pass(base: Stage) -> bool:
-    return base.system in KINDS and KINDS[base.system].one_pass
+    kind = getattr(base.inputs.get("given"), "kind", base.system)
+    return kind in KINDS and KINDS[kind].one_pass
 
 # %% ../../nbs/runs/plan.ipynb #92974300
 @dataclass(frozen=True)
@@ -296,6 +298,22 @@ def _best(plan: Plan, name: str) -> list[TrainedModel]:
     return plan.tuned(name, plan.with_rewards(CTCMO, unmasked), plan.recipe.finetune, plan.ctc)
 
 
+def _with_bigrams(model: Any, bigrams: MakeObjective, likelihood: MakeObjective) -> Objective:
+    return AdaptationLoss(bigrams(model), likelihood(model))
+
+
+_ADAPTING: dict[str, MakeObjective] = {  # any other kind goes on with its first objective
+    "cmlm": partial(_with_bigrams, bigrams=BagOfNgramsLoss, likelihood=CMLMLoss),
+    "ctc": partial(_with_bigrams, bigrams=BigramF1Loss, likelihood=CTCLoss),
+}
+
+
+def _adapted(plan: Plan, name: str) -> list[TrainedModel]:
+    original = plan.original
+    kind = original.inputs["given"].kind
+    return plan.tuned(name, _ADAPTING.get(kind) or FIRST_OBJECTIVES[kind], plan.recipe.finetune, original)
+
+
 def _self_trained(plan: Plan, name: str) -> list[TrainedModel]:
     plan.check_teacher_is_ours(name)
     training = plan.recipe.self_trained
@@ -319,6 +337,8 @@ SYSTEMS: dict[str, Callable[[Plan, str], list[TrainedModel]]] = {
     "ctc": lambda plan, name: plan.base(plan.ctc),
     "ctc_control": _ctc_control,
     "best": _best,
+    "original": lambda plan, name: plan.base(plan.original),
+    "adapted": _adapted,
 }
 OUR_SYSTEMS = frozenset(SYSTEMS)  # before any is added
 

@@ -21,7 +21,7 @@ from ..metrics.scores import LiteratureBleu
 from ..mgmo import MgmoSettings
 from ..models.decoding import Decoding
 from ..models.transformer import ModelSettings
-from .recipe_files import RECIPE_FORMAT, Changes, read_sections
+from .recipe_files import RECIPE_FORMAT, Changes, Context, read_sections
 from ..systems.baselines import GlatSettings, OaxeSettings
 from ..systems.ctc import BigramSettings, CtcSettings
 from ..systems.distillation import DistillSettings
@@ -49,6 +49,7 @@ class RunSettings(Settings):
         min_length=1,
         description="The systems to score; each is tested against those before it.",
     )
+    controls: bool = Field(default=False, description="Add `xe_control`, if a system fine-tunes the CMLM.")
     seeds: tuple[int, ...] = Field(default=(1,), min_length=1, description="Each fine-tuning is run once with each.")
     one_seed: tuple[str, ...] = Field(default=(), description="Systems that are run with the first seed only.")
     base_seed: int = Field(default=1, ge=0, lt=2**32, description="Of the models trained from scratch.")
@@ -140,16 +141,15 @@ def spell(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 # %% ../../nbs/runs/recipe.ipynb #0366c56a
-def load_recipe(recipe: str | Path, changes: Changes = (), scale: float = 1.0, run_format: int = 0) -> Recipe:
-    """A built-in recipe or a file, with `changes` made and every budget of training multiplied by `scale`.
-
-    With a `run_format`, the built-in recipes are those with which run folders of that format were begun.
-    """
+def load_recipe(
+    recipe: str | Path, changes: Changes = (), scale: float = 1.0, context: Context | None = None
+) -> Recipe:
+    "A built-in recipe or a file, with `changes` made and every budget of training multiplied by `scale`."
     if not 0 < scale < math.inf:
         raise MgmoError(f"The scale must be above 0, not {scale}. A scale of 0.05 rehearses a recipe.")
     kinds = get_type_hints(Recipe)
     known = {section: kind.model_fields for section, kind in kinds.items()}
-    sections = read_sections(recipe, changes, known, run_format)
+    sections = read_sections(recipe, changes, known, context or Context())
     checked = {}
     for section, kind in kinds.items():
         try:

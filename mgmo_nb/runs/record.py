@@ -7,7 +7,7 @@ __all__ = ['Mode', 'check_record', 'write_record', 'pool', 'add_sweep', 'check_s
 
 # %% ../../nbs/runs/record.ipynb #4548099f
 import shlex
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -130,8 +130,8 @@ def _write(parts: Sequence[_Part], manifest: Manifest, recipe: Recipe, folder: P
 Mode = Literal["new", "overwrite", "add"]
 
 
-def check_record(folder: Path, recipe: Recipe, mode: Mode) -> None:
-    "Refuse, before any training, a folder that we would spoil."
+def check_record(folder: Path, recipe: Callable[[], Recipe], mode: Mode) -> None:
+    "Refuse, before any training, a folder that we would spoil. The `recipe` is asked for only if it must be compared."
     if folder.is_file() or (folder / "stages").exists():
         raise MgmoError(f"{folder} cannot hold a record: it is a file or a run folder. Name a folder of its own.")
     names = ["run.json", "recipe.ini", "stages.csv", *(f"{table}.csv" for table in _TABLES)]
@@ -139,12 +139,13 @@ def check_record(folder: Path, recipe: Recipe, mode: Mode) -> None:
     if taken and mode == "new":
         raise MgmoError(f"{taken[0]} exists. Use --add to extend that record, or --overwrite to replace it.")
     if taken and mode == "add":
-        _check_recipes(folder, _recipe(Results(folder)), recipe, _FREE_TO_ADD)
+        _check_recipes(folder, _recipe(Results(folder)), recipe(), _FREE_TO_ADD)
 
 
 def write_record(results: Results, folder: Path, mode: Mode) -> None:
     "Copy a run's manifest, recipe and tables to `folder`."
-    check_record(folder, recipe := _recipe(results), mode)
+    recipe = _recipe(results)
+    check_record(folder, lambda: recipe, mode)
     record = Results(folder) if (folder / "run.json").exists() else None
     if record and mode == "add":
         _check_alike(record, results, _FREE_TO_ADD)

@@ -7,10 +7,12 @@ __all__ = ['Request', 'long_command']
 
 # %% ../../nbs/runs/request.ipynb #a73f2a17
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from ..core.messages import MgmoError, each_warning_once, say
 from ..core.plugins import loaded_plugins
@@ -18,6 +20,7 @@ from ..core.progress import working_on
 from ..core.settings import listed, suggest
 from ..core.stopping import interruptible, parse_duration, stopping_after
 from ..crt_bt import BT_SYSTEMS
+from ..inference.model_folder import load_model
 from ..pipeline.cache import StageCache
 from ..pipeline.modules import check_not_edited_since_import
 from ..pipeline.stage import Job, Stage
@@ -28,8 +31,9 @@ from .inputs import located, store_inputs
 from .migration import adopt_old_stages, live_manifest, published_manifest
 from .plan import OUR_SYSTEMS, SYSTEMS, Plan, TrainedModel, check_objectives
 from .recipe import Recipe, load_recipe, spell
-from .recipe_files import Changes, parse_changes
+from .recipe_files import Changes, Context, parse_changes
 from .run_folder import claim, stored_format
+from .sizing import estimated_tokens, sizes
 from .workspace import find_workspace
 from ..systems.training import MakeObjective
 from ..text.corpus import Corpus, open_corpus
@@ -42,6 +46,33 @@ def _refuse(job: Job) -> None:
     raise MgmoError(f"{job.folder} is damaged. Name its system and its code again, or drop it with --forget.")
 
 
+def _with_languages(recipe: str | Path, changes: dict[str, Any]) -> dict[str, Any]:
+    "The `changes`, with the languages of the run's base model where none are named."
+    texts = {key: value for key, value in changes.items() if key in ("run.base_model", "data.source", "data.target")}
+    known = load_recipe(recipe, texts)
+    if not known.run.base_model or (known.data.source and known.data.target):
+        return changes
+    about = load_model(known.run.base_model)[2]
+    return changes | {
+        "data.source": known.data.source or about.source,
+        "data.target": known.data.target or about.target,
+    }
+
+
+def _with_control(recipe: Recipe, objectives: Container[str]) -> Recipe:
+    "If the recipe wants it, `xe_control` stands before the first fine-tuning of the CMLM, and gets that one's time."
+    run, control = recipe.run, recipe.xe_control
+    own_on_cmlm = run.own_base == "cmlm" and not run.base_model
+    tuned = [x for x in run.systems if x in ("mo", "mgmo", "bon", "glat", "oaxe") or (x in objectives and own_on_cmlm)]
+    if not (run.controls and tuned):
+        return recipe
+    if control.as_long_as and control.as_long_as not in run.systems:
+        control = control.but(as_long_as=tuned[0])
+    first = run.systems.index(tuned[0])
+    systems = (*run.systems[:first], "xe_control", *run.systems[first:])
+    return replace(recipe, run=run.but(systems=systems), xe_control=control)
+
+# %% ../../nbs/runs/request.ipynb #81f772cb
 def _own_systems(run_dir: Path, direction: str) -> dict[str, list[TrainedModel]]:
     "The models of each of the user's systems in a folder's results, if those are for this `direction`."
     published = published_manifest(run_dir)
@@ -97,7 +128,7 @@ class Request:
         data = Path(data_dir).expanduser() if data_dir else None
         trackers = tuple(listed(trackers or workspace.trackers))
         check_trackers(trackers)
-        changes = store_inputs(recipe, parse_changes(changes), folder)
+        changes = store_inputs(recipe, _with_languages(recipe, parse_changes(changes)), folder)
         return cls(
             recipe,
             folder,
@@ -115,9 +146,19 @@ class Request:
     def callbacks(self) -> Callbacks:
         return Callbacks(self.trackers, self.run_dir / "logs" if self.trackers else None, live_curves())
 
-    def load(self) -> Recipe:
-        "The recipe with its changes. A run folder keeps the built-in recipes of the release that began it."
-        return load_recipe(self.recipe, self.changes, self.scale, stored_format(self.run_dir))
+    @cached_property
+    def began_on_gpu(self) -> bool:
+        began = live_manifest(self.run_dir).began_on_gpu
+        return choose_device(self.device).type == "cuda" if began is None else began
+
+    def load(self, corpus: Corpus | None = None) -> Recipe:
+        "The recipe with its changes, as this run folder has it. What it leaves open is sized for a `corpus`."
+        context = Context(stored_format(self.run_dir))
+        recipe = load_recipe(self.recipe, self.changes, self.scale, context)
+        if corpus:
+            context = context._replace(sizes=lambda: sizes(recipe, estimated_tokens(corpus), self.began_on_gpu))
+            return load_recipe(self.recipe, self.changes, self.scale, context)
+        return recipe
 
     def plan(self, corpus: Corpus | None = None, keep: bool = False) -> Plan:
         """The stages that answer the request. The `corpus` is read, unless it is given.
@@ -128,7 +169,6 @@ class Request:
         recipe = self.load()
         if recipe != load_recipe(self.recipe, self.changes, self.scale):
             say(f"{self.run_dir} keeps the recipe of the version that began it. For today's, name a new run folder.")
-        format_1 = stored_format(self.run_dir) == 1
         if BT_SYSTEMS.keys() & recipe.run.systems:  # before gigabytes are fetched and read
             check_monolingual(recipe.data)
         earlier = _own_systems(self.run_dir, f"{recipe.data.source}-{recipe.data.target}") if keep else {}
@@ -138,9 +178,12 @@ class Request:
         named = [name for name in (*recipe.run.systems, *self.objectives) if name not in self.forget]
         with_code = {name for name in named if name in SYSTEMS or name in self.objectives}
         earlier = {name: models for name, models in earlier.items() if name not in {*with_code, *self.forget}}
-        recipe = replace(recipe, run=recipe.run.but(systems=(*named, *earlier)))
         with working_on("Reading the corpus"), interruptible():
-            corpus = corpus or open_corpus(located(recipe.data, self.run_dir), self.data_dir, format_1)
+            corpus = corpus or open_corpus(
+                located(recipe.data, self.run_dir), self.data_dir, stored_format(self.run_dir) == 1
+            )
+            recipe = self.load(corpus)
+        recipe = _with_control(replace(recipe, run=recipe.run.but(systems=(*named, *earlier))), self.objectives)
         plan = Plan(recipe, corpus, self.objectives, earlier)
         plan.models()  # refuses a system that does not exist
         return plan
@@ -148,6 +191,7 @@ class Request:
     def cache(self, plans: Sequence[Plan], processes: ProcessGroup | None = None) -> StageCache:
         "The run folder's stages as they are now, ready to be asked about these plans."
         manifest = live_manifest(self.run_dir)
+        manifest.began_on_gpu = self.began_on_gpu
         cache = StageCache(
             self.run_dir, manifest, choose_device(self.device), processes or ProcessGroup(), self.callbacks
         )

@@ -103,6 +103,7 @@ def _describe(request: Request, plan: Plan, cache: StageCache) -> Manifest:
         direction=plan.direction,
         text_sha256=plan.corpus.fingerprint,
         synthetic=plan.corpus.synthetic,
+        began_on_gpu=cache.manifest.began_on_gpu,
         models=models,
         plan=[cache.entry(stage).folder for stage in plan.stages()],
         stages=cache.manifest.stages,

@@ -58,7 +58,7 @@ def _points(request: Request, vary: Sequence[str], paper: bool) -> list[_Point]:
         point = own.plan(plan.corpus if recipe.data == plan.recipe.data else None)
         section, _, name = setting.partition(".")
         command = start.command("sweep", ["--vary", f"{setting}={value}"])
-        points.append(_Point(setting, spell(getattr(getattr(recipe, section), name)), point, command))
+        points.append(_Point(setting, spell(getattr(getattr(point.recipe, section), name)), point, command))
     return points
 
 # %% ../../nbs/runs/sweep.ipynb #c36c79f3

@@ -15,7 +15,7 @@ from pydantic import Field
 from ..core.messages import say
 from ..inference.backend import ModelMetadata
 from ..inference.translator import Translator
-from ..models.ctc import BLANK, CTC
+from ..models.ctc import CTC
 from ..models.transformer import ModelSettings
 from ..objectives.ctc import CTCLoss
 from ..pipeline.stage import Job, distributed
@@ -27,6 +27,7 @@ from mgmo_nb.systems.training import (
     ShapeSettings,
     StudentSettings,
     fit_to_pairs,
+    target_tokens,
 )
 from ..text.prepared import PreparedData
 from ..text.store import TokenStore
@@ -71,11 +72,9 @@ def train_ctc(
     if teacher:
         model.start_from(Translator.load(teacher / prepared.direction, "cpu").model)
 
-    written = {BLANK, FIRST_TOKEN}
+    model.writable[FIRST_TOKEN + 1 :] = False
     for store in map(TokenStore, {data, pairs}):
-        for n in range(len(store)):
-            written.update(store[n][1].tolist())
-    model.writable &= torch.isin(torch.arange(len(model.writable)), torch.tensor([*written]))
+        model.learn_to_write(target_tokens(store))
 
     translator = Translator(model, prepared.tokenizer, ModelMetadata(source=prepared.source, target=prepared.target))
     sources, targets = TokenStore(pairs).lengths.T

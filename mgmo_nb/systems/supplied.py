@@ -57,10 +57,6 @@ class PretrainedModel:
         model, tokenizer, about = load_model(folder)
         if as_teacher and model.kind != Teacher.kind:
             raise MgmoError(f"{name} is a {model.kind} model, not a teacher. Name it as run.base_model.")
-        if not (as_teacher or model.one_pass):
-            raise MgmoError(
-                f"{name} is autoregressive: it writes word by word. Name it as run.teacher_model, or name a cmlm."
-            )
         if about.direction != direction:
             raise MgmoError(
                 f"{folder} translates {about.direction}, not {direction}. Check data.source and data.target."

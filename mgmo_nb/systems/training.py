@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['MakeObjective', 'FIRST_OBJECTIVES', 'CrossEntropySettings', 'PretrainSettings', 'StudentSettings', 'ShapeSettings',
            'AtStudentSettings', 'ReverseSettings', 'Conditions', 'Epoch', 'fit', 'score_on_valid', 'validation_bleu',
-           'fit_to_pairs', 'pretrain', 'FinetuneSettings', 'finetune']
+           'target_tokens', 'fit_to_pairs', 'pretrain', 'FinetuneSettings', 'finetune']
 
 # %% ../../nbs/systems/training.ipynb #a083781f
 import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from functools import partial
 from inspect import signature
 from pathlib import Path
@@ -117,6 +118,11 @@ class Epoch(NamedTuple):
             )
 
 
+def _keeps_start(training: TrainingSettings, previous: Path | None) -> bool:
+    "Do the starting weights compete with the checkpoints?"
+    return previous is not None or getattr(training, "keep_start", False)
+
+
 def fit(
     job: Job,
     objective: Objective,
@@ -129,6 +135,8 @@ def fit(
     previous: Path | None = None,
 ) -> dict[str, Any]:
     "Run the trainer as a stage, and return facts for the record. A model from a `previous` stage is never made worse."
+    if previous:
+        training = training.but(learning_rate=min(training.learning_rate, training.more_rate))
     for model in objective.modules():
         if isinstance(model, TokenModel) and model.embedding.weight.requires_grad:
             model.set_dropout(training.dropout)
@@ -144,7 +152,7 @@ def fit(
         name=job.name,
         metric=metric,
         callbacks=job.callbacks,
-        is_trained=previous is not None,
+        is_trained=_keeps_start(training, previous),
     )
     if job.processes.leads:
         write_json(job.folder / "curves.json", progress.curves)
@@ -154,6 +162,7 @@ def fit(
         "update_seconds": round(progress.seconds, 1),
         "precision": "bf16" if uses_bf16(conditions.precision, job.device) else "fp32",
         "kept": progress.kept,
+        **({"kept_start": True} if progress.kept_start else {}),
         "parameters": sum(p.numel() for p in objective.parameters() if p.requires_grad),
         "seconds_an_update": round(progress.typical_seconds, 4),
         **({**epoch._asdict(), "epochs": round(progress.update / epoch.batches, 2)} if epoch else {}),
@@ -181,6 +190,11 @@ def _short_enough(name: str, store: TokenStore, max_tokens: int) -> TokenStore:
     if len(kept) < len(store):
         say(f"{name}: {len(store) - len(kept):,} pairs of over {max_tokens} tokens (finetune.max_tokens) are left out.")
     return kept
+
+
+def target_tokens(store: TokenStore) -> torch.Tensor:
+    "The distinct ids that stand in the targets."
+    return torch.tensor(sorted({token for n in range(len(store)) for token in store[n][1].tolist()}))
 
 
 def _with_what_it_reads(translator: Translator, store: TokenStore, side: int) -> ModelMetadata:
@@ -216,6 +230,8 @@ def fit_to_pairs(
     store = TokenStore(pairs)
     if isinstance(training, FinetuneSettings):
         store = _short_enough(job.name, store, training.max_tokens)
+    is_trained = _keeps_start(training, previous)
+    start = (deepcopy(translator.model.state_dict()), translator.about) if is_trained else None
     translator.about = _with_what_it_reads(translator, store, side=int(translator.about.direction != data.direction))
     parts = job.processes.parts(training.accumulate)
     epoch = Epoch.of(store.lengths.max(1), training)
@@ -224,12 +240,17 @@ def fit_to_pairs(
         epoch.warn_if_unfinished(job.name, training)
 
     def updates_after(done: int) -> Iterator[list[Batch]]:
+        if is_trained:  # only now, since the model was to be validated as it came
+            translator.model.learn_to_write(target_tokens(store))
         for update, batch in enumerate(batches(store, training.tokens, conditions.seed, done), done):
             batch = batch if translator.about.direction == data.direction else batch.flipped()
             yield batch._replace(progress=update / training.updates).split(parts)
 
     validate = partial(validation_bleu, translator, data, conditions.validate_collapsed)
     facts = fit(job, objective, updates_after, validate, training, conditions, epoch, previous=previous)
+    if start and facts.get("kept_start"):
+        weights, translator.about = start
+        translator.model.load_state_dict(weights)
     if job.processes.leads:
         translator.overwrite(job.folder / translator.about.direction)
     return facts
@@ -282,6 +303,7 @@ class FinetuneSettings(TrainingSettings):
     "Fine-tuning with rewards, or by back-translation."
 
     human_targets: bool = Field(default=False, description="Reward likeness to the human targets, not the teacher's.")
+    keep_start: bool = Field(default=False, description="Keep the starting model, if no checkpoint validates better.")
     max_tokens: int = Field(
         default=512, ge=1, le=1024, description="Longer pairs are left out of fine-tuning with rewards."
     )

@@ -31,6 +31,7 @@ class Progress:
     curves: list[tuple[int, str, float]] = field(default_factory=list)  # update, figure, value
     best: list[tuple[float, int]] = field(default_factory=list)  # validation score and update, the best first
     kept: str = ""  # which weights training ended with
+    kept_start: bool = False  # are they those that it began with?
     recent: list[dict[str, float]] = field(default_factory=list)  # the figures of updates since the curves' last point
     typical_seconds: float = 0.0  # the median of an update
 

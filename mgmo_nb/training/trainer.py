@@ -62,6 +62,7 @@ class TrainingSettings(Settings):
     more_updates: tuple[int, ...] = Field(
         default=(), description="Train the finished model on for this many; `2000, 1000` does so twice."
     )
+    more_rate: float = Field(default=5e-4, gt=0, le=1, description="The highest learning rate of those `more_updates`.")
 
     @field_validator("more_updates", mode="before")
     @classmethod
@@ -299,5 +300,6 @@ def _keep_best(checkpoints: Checkpoints, progress: Progress, validate: Callable[
         progress.kept = f"the mean of updates {', '.join(map(str, sorted(updates)))} (validation {score:.2f})"
     else:
         checkpoints.load_mean(updates[:1])
+        progress.kept_start = updates[0] == 0
         which = f"update {updates[0]}" if updates[0] else "the starting weights, since no update did better"
         progress.kept = f"{which} (validation {best_score:.2f})"

@@ -25,7 +25,7 @@ def test_verdicts_and_marks_cover_every_seed():
         assert row["verdict"] != "not shown" or theirs[row["system"], row["baseline"]] >= 0.01
     cells = PaperTable.of(record, "mo").cells.set_index("system")
     seconds = record.table("stages").query("system == 'mo'").update_seconds.mean()
-    assert cells.training["mo"] == f"{seconds / 60:.1f} min"
+    assert cells.training["mo"] == f"{seconds / 60:.0f} min"
     assert [re.sub(r"[\d. ±]", "", cell) for cell in cells.BLEU] == ["†", "‡", "‡", "", ""]
 
 

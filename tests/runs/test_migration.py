@@ -20,6 +20,7 @@ import mgmo_nb
 from mgmo_nb.metrics.rewards import REWARDS
 from mgmo_nb.nat_model import CMLMLoss
 from mgmo_nb.runs.recipe import load_recipe
+from mgmo_nb.runs.recipe_files import Context
 from mgmo_nb.runs.request import Request
 from mgmo_nb.text.grammar import toy_corpus
 from mgmo_nb.training.trainer import Stepper
@@ -82,7 +83,7 @@ def test_its_model_folders_translate_alike(stored):
 
 def test_its_recipes_keep_their_values(stored):
     for path in (stored.folder / "mgmo_nb/recipes").glob("*.ini"):
-        assert load_recipe(path, run_format=1) == load_recipe(path.stem, run_format=1)
+        assert load_recipe(path, context=Context(run_format=1)) == load_recipe(path.stem, context=Context(run_format=1))
     saved = stored.folder / "finished/recipe.ini"
     assert set(saved.read_text().splitlines()) <= set(load_recipe(saved).to_ini().splitlines())
 

@@ -98,6 +98,7 @@ def test_a_model_that_more_updates_only_harm_is_kept_as_it_was(tmp_path):
     pairs = [(f"Le débat numéro {n} est clos.", f"The debate number {n} is closed.") for n in range(60)]
     changes = {"data.source": "fr", "data.target": "en", "data.train": pairs, "run.systems": "ctc"}
     changes |= {"run.base_model": "europarl-fr-en-best", "ctc.more_updates": 3, "ctc.learning_rate": 0.5}
+    changes |= {"ctc.more_rate": 0.5}
     results = mgmo_nb.run("own", tmp_path, changes=changes | {"ctc.tokens": 100})
     before, after = (
         Translator.load(x).model.embedding.weight for x in ("europarl-fr-en-best", tmp_path / "models/ctc")

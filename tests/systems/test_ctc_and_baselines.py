@@ -1,6 +1,5 @@
 """Whole runs with CTC, GLAT, OaXE and monolingual text."""
 
-import re
 import shutil
 import warnings
 
@@ -14,6 +13,7 @@ from mgmo_nb.inference.ctranslate import has_ctranslate2
 from mgmo_nb.notebook.examples import examples_of
 from mgmo_nb.report.analyses import main_table
 from mgmo_nb.report.page import write_report
+from mgmo_nb.report.paper_table import PaperTable
 from mgmo_nb.report.results import Results
 from mgmo_nb.report.speed import plot_latency
 from mgmo_nb.text.prepared import PreparedData
@@ -55,15 +55,17 @@ def test_a_ctc_model_reads_no_option_of_the_cmlm_and_warns_of_none(beyond):
         assert translator.translate(sources, passes=4, length_candidates=1) == translator.translate(sources)
 
 
-def test_the_report_names_each_rival_that_had_less_time(beyond, tmp_path):
-    results = Results(shutil.copytree(beyond.folder, tmp_path / "run"))
-    stages = results.table("stages")
-    for seconds, expected in [(95, []), (40, [("ctc_control", "40%", "best", "xe_control")])]:
-        stages["update_seconds"] = stages.system.map({"ctc_control": seconds}).fillna(100)
-        stages.to_csv(results.folder / "stages.csv", index=False)
-        write_report(results)
-        page = re.sub("<.*?>", "", (results.folder / "report.html").read_text())
-        assert re.findall(r"(\w+) had (\d+%) of the time that (\w+) had.\s.* raise (\w+).updates", page) == expected
+@pytest.mark.parametrize(("seconds", "expected"), [(95, "ctc_control"), (11, "ctc_control, with 11% of the time")])
+def test_each_table_says_if_a_control_had_less_time(beyond, tmp_path, seconds, expected):
+    folder = shutil.copytree(beyond.folder, tmp_path / "run")
+    stages = beyond.table("stages")
+    stages["update_seconds"] = stages.system.map({"ctc_control": seconds}).fillna(100)
+    stages.to_csv(folder / "stages.csv", index=False)
+    write_report(results := Results(folder))
+    table = PaperTable.of(results)
+    assert table.cells.set_index("system").against["best"] == expected
+    assert expected.replace("_", r"\_").replace("%", r"\%") in table.latex()
+    assert f">{expected}<" in (folder / "report.html").read_text()
 
 
 def test_the_papers_figures_stand_only_beside_its_systems(beyond):

@@ -8,6 +8,7 @@ from conftest import TINY, mgmo, trained, weights
 
 import mgmo_nb
 from mgmo_nb.metrics.scores import corpus_bleu
+from mgmo_nb.report.controls import gains
 from mgmo_nb.runs.request import Request
 from mgmo_nb.systems import training
 
@@ -43,7 +44,7 @@ def test_a_tuned_length_is_remembered_and_trains_nothing(folder, finished, own):
     assert untuned.bleu.tolist() == finished.scores.bleu.tolist() and "ter" not in untuned
     valid = results.scores.query("split == 'valid'").pivot(index="system", columns="decoding", values="bleu")
     assert (valid.tuned > valid.collapsed).any() and not (valid.tuned < valid.collapsed).any()
-    assert results.tuned == {"cmlm", "xe_control", "mo", "mgmo"} and "tuned" in set(results.steps().decoding)
+    assert results.tuned == {"cmlm", "xe_control", "mo", "mgmo"} and "tuned" in set(gains(results).decoding)
 
     system = (valid.tuned - valid.collapsed).idxmax()
     model = folder / "models" / system

@@ -1,0 +1,95 @@
+"""The two recipes that a user starts from: `own` sizes itself, and `adapt` never leaves a model worse."""
+
+import pytest
+import torch
+from conftest import mgmo, write_corpus
+
+import mgmo_nb
+from mgmo_nb import Translator
+from mgmo_nb.runs import request
+from mgmo_nb.runs.request import Request
+from mgmo_nb.training.trainer import Stepper
+
+LANGUAGES = ["data.source=en", "data.target=de"]
+CATS = [(f"Le chat dort {n} fois.", f"The gato naps {n} veces.") for n in range(80)]
+BRIEF = {"finetune.tokens": 150, "finetune.validate_every": 100, "augmentation.share": 0, "decoding.beam": 1}
+
+
+def recipe_of(folder, *changes):
+    return Request.of("own", folder, changes=[*LANGUAGES, *changes]).plan().recipe
+
+
+def test_own_gives_a_teacher_and_best_and_says_how_to_use_them(own, tmp_path):
+    changes = [*own, *LANGUAGES, "model.width=16", "model.feed_forward=16", "data.held_out=5", "cleaning.max_tokens=40"]
+    changes += [f"{section}.tokens=100" for section in ("teacher", "ctc", "bigrams")]
+    changes += [f"{section}.updates=2" for section in ("teacher", "ctc", "bigrams")] + ["distill.share=0.02"]
+    said = mgmo("run", "own", "--run-dir", tmp_path, *(word for x in changes for word in ("--set", x)))
+    assert {path.name for path in tmp_path.glob("models/*")} == {"teacher", "best"}
+    assert f"mgmo export {tmp_path}/models/best " in said
+    size = Translator.load(tmp_path / "models/best").model.size
+    assert (size.encoder_layers, size.decoder_layers, size.convolution) == (5, 1, 5)
+
+
+def test_more_text_gets_more_updates_and_less_dropout_unless_the_user_says_otherwise(own, pairs, tmp_path):
+    many = write_corpus(tmp_path / "many", [(f"{x * 20} {n}", f"{y * 20} {n}") for n in range(6) for x, y in pairs])
+    small, large = recipe_of(tmp_path / "a", *own), recipe_of(tmp_path / "b", f"data.train={many}")
+    assert large.ctc.updates > small.ctc.updates and large.teacher.dropout < small.teacher.dropout
+    assert large.tokenizer.vocab_size > small.tokenizer.vocab_size
+    (mine := tmp_path / "mine.ini").write_text("[recipe]\nextends = own\n[teacher]\nupdates = 7\n")
+    recipe = Request.of(mine, tmp_path / "c", changes=[*own, *LANGUAGES, "ctc.dropout=0.05"]).plan().recipe
+    assert (recipe.teacher.updates, recipe.ctc.dropout, recipe.ctc.updates) == (7, 0.05, small.ctc.updates)
+
+
+def test_a_run_keeps_its_sizes_on_another_device(own, tmp_path, monkeypatch):
+    on_cpu = recipe_of(tmp_path / "begun", *own)
+    begun = Request.of("own", tmp_path / "begun", changes=[*LANGUAGES, *own])
+    begun.built(plan := begun.plan(), [plan.data])
+    monkeypatch.setattr(request, "choose_device", lambda name: torch.device("cuda"))
+    assert recipe_of(tmp_path / "begun", *own) == on_cpu
+    assert recipe_of(tmp_path / "new", *own).teacher.tokens > on_cpu.teacher.tokens
+
+
+@pytest.mark.parametrize("system", ["mo", "mgmo"])
+def test_a_system_of_the_paper_brings_its_control(own, tmp_path, system):
+    recipe = recipe_of(tmp_path, *own, f"run.systems=cmlm,{system}")
+    assert recipe.run.systems == ("cmlm", "xe_control", system) and recipe.xe_control.as_long_as == system
+
+
+@pytest.mark.parametrize("system", ["best", "mgmo", "at_student"])
+def test_any_kind_of_model_adapts(tmp_path, system):
+    changes = {"run.base_model": f"europarl-fr-en-{system}", "data.train": CATS, "finetune.updates": 30, **BRIEF}
+    results = mgmo_nb.run("adapt", tmp_path, changes=changes | {"finetune.learning_rate": 0.003})
+    bleu = results.scores.query("split == 'test'").groupby("system").bleu.max()
+    assert bleu["adapted"] > bleu["original"] + 20
+
+
+def test_a_ctc_model_gains_the_tokens_that_it_could_not_write(tmp_path):
+    original = Translator.load("europarl-fr-en-best")
+    (ids,) = original.encode(["The débat est également closed."])
+    assert not original.model.writable[ids].all()
+    pairs = [(f"Le chat dort {n} fois.", f"The débat est également closed {n}.") for n in range(80)]
+    changes = {"run.base_model": "europarl-fr-en-best", "data.train": pairs, "finetune.updates": 30, **BRIEF}
+    mgmo_nb.run("adapt", tmp_path, changes=changes | {"finetune.learning_rate": 0.003})
+    assert "également" in Translator.load(tmp_path / "models/adapted").translate([pairs[3][0]], raw=True)[0]
+
+
+def test_a_model_that_adapting_only_harms_is_kept_whole(tmp_path):
+    pairs = [(f"Le débat numéro {n} est clos.", f"The debate number {n} is également closed.") for n in range(60)]
+    changes = {"run.base_model": "europarl-fr-en-best", "data.train": pairs, "finetune.updates": 3, **BRIEF}
+    mgmo_nb.run("adapt", tmp_path, changes=changes | {"finetune.learning_rate": 0.5})
+    before, after = (Translator.load(x).model.state_dict() for x in ("europarl-fr-en-best", tmp_path / "models/adapted"))
+    torch.testing.assert_close(after, before, rtol=0, atol=0)
+
+
+def test_more_updates_have_a_rate_for_fine_tuning(tmp_path, monkeypatch):
+    rates, step = [], Stepper.__call__
+    monkeypatch.setattr(Stepper, "__call__", lambda *arguments: rates.append(arguments[2]) or step(*arguments))
+    changes = {"data.source": "fr", "data.target": "en", "data.train": CATS, "run.systems": "teacher", **BRIEF}
+    changes |= {"run.teacher_model": "europarl-fr-en-teacher", "teacher.more_updates": 2, "teacher.tokens": 100}
+    mgmo_nb.run("own", tmp_path, changes=changes)
+    assert max(rates) == 0.0005
+
+
+def test_adapt_asks_for_its_model(own, tmp_path):
+    with pytest.raises(mgmo_nb.MgmoError, match="run.base_model"):
+        mgmo_nb.run("adapt", tmp_path, changes=[*own, *LANGUAGES])
