@@ -9,11 +9,12 @@ __all__ = ['Ids', 'ModelMetadata', 'Hypothesis', 'Backend', 'EngineBackend', 'wi
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 from pydantic import Field
 
 from ..core.messages import MgmoError
@@ -65,6 +66,10 @@ class Backend:
         "Translate one batch. Each source has from 1 to `max_tokens` ids."
         raise NotImplementedError
 
+    def generate_all(self, batches: Sequence[Sequence[Ids]], decoding: Decoding) -> Iterable[list[Hypothesis]]:
+        "Translate several batches."
+        return (self.generate(sources, decoding) for sources in batches)
+
     def score(self, sources: Sequence[Ids], targets: Sequence[Ids]) -> list[float]:
         "The log-probability of each target of one batch."
         raise MgmoError("An export can only translate. Load the model that it was made from.")
@@ -113,8 +118,11 @@ def without_scores(ids: list[int]) -> Hypothesis:
 
 # %% ../../nbs/inference/backend.ipynb #b6925116
 def engine_threads() -> int:
-    "As many as PyTorch has, if it is loaded; else `OMP_NUM_THREADS`, or 0 for the engine's own choice."
+    "As many as PyTorch has, if it is loaded; else `OMP_NUM_THREADS`, or one for each core that this process may use."
     if torch := sys.modules.get("torch"):
         return torch.get_num_threads()
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) if asked.isdecimal() else 0
+    if asked.isdecimal() and int(asked):
+        return int(asked)
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)

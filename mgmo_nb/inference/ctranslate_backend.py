@@ -31,6 +31,7 @@ class CTranslate2Backend(EngineBackend):
         self.compute_type = compute_type
         self.workers = workers
         self.tokens = 16_000 if device.startswith("cuda") else 2000
+        self.has_shortlist = (folder / "vmap.txt").is_file()
         self.pieces: list[str] = read_json(folder / "shared_vocabulary.json")
         self.ids = {piece: n for n, piece in enumerate(self.pieces)}
         super().__init__()
@@ -49,7 +50,8 @@ class CTranslate2Backend(EngineBackend):
         )
 
     def batch_tokens(self, decoding: Decoding) -> int:
-        return self.tokens // decoding.beam
+        "With a shortlist, fewer sentences share a shorter one."
+        return self.tokens // decoding.beam // (2 if self.has_shortlist and self.device == "cpu" else 1)
 
     def search(self, sources: Sequence[Ids], beam: int, exactly: int = 0) -> list[list[int]]:
         "Translate one batch. For timing, each translation can have `exactly` so many tokens."
@@ -59,6 +61,7 @@ class CTranslate2Backend(EngineBackend):
             beam_size=beam,
             suppress_sequences=[[self.pieces[token]] for token in range(FIRST_TOKEN) if token not in (EOS, UNK)],
             disable_unk=True,
+            use_vmap=self.has_shortlist,
             max_input_length=0,
             min_decoding_length=exactly or 1,
             max_decoding_length=exactly or max(limits),

@@ -17,7 +17,7 @@ import numpy as np
 from ..core.files import write_lines
 from ..core.messages import MgmoError
 from .backend import ModelMetadata
-from .ctranslate import export_teacher
+from .ctranslate import export_teacher, write_vocabulary_map
 from .export_folder import describe_export
 from .hub import CARD, card_markdown
 from .model_folder import load_model
@@ -31,7 +31,10 @@ from ..text.tokenizer import FIRST_TOKEN, Tokenizer
 
 # %% ../../nbs/inference/exporting.ipynb #500af522
 def _to_ctranslate2(model: Any, tokenizer: Tokenizer, folder: Path, int8: bool) -> None:
-    export_teacher(model, tokenizer.pieces(range(len(tokenizer))), folder, int8)
+    pieces = tokenizer.pieces(range(len(tokenizer)))
+    export_teacher(model, pieces, folder, int8)
+    if int8 and model.shortlist is not None:
+        write_vocabulary_map(model.shortlist, pieces, folder)
 
 
 def _to_onnx(model: Any, tokenizer: Tokenizer, folder: Path, int8: bool) -> None:

@@ -51,7 +51,7 @@ def download_ours(name: str) -> Path | None:
     repository, _, revision = name.removeprefix("hf:").partition("@")
     first = _fetch(repository, "config.json", revision or None)
     if first and "tokenizer_sha256" in read_json(first):
-        files = ["tokenizer.model", "model.safetensors"]
+        files = ["tokenizer.model", "model.safetensors", "shortlist.safetensors"]
     elif first := _fetch(repository, "export.json", revision or None):
         files = [Path(file).name for file in read_json(first).get("sha256", {})]
     else:

@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import langcodes
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -20,6 +21,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..core.files import read_versioned, write_json
 from ..core.messages import MgmoError
+from ..core.settings import suggest
 from .backend import Backend, Hypothesis, Ids, ModelMetadata, without_scores
 from .huggingface_settings import HuggingFaceSettings
 from ..models.decoding import Decoding
@@ -56,6 +58,30 @@ def _where(name: str, settings: HuggingFaceSettings) -> dict[str, Any]:
     return {"pretrained_model_name_or_path": place, "revision": settings.revision or "main", "trust_remote_code": False}
 
 
+def _check_direction(name: str, theirs: Any, settings: HuggingFaceSettings, about: ModelMetadata) -> None:
+    "Refuse a model, language codes or a tag that are not for the corpus's languages."
+    tags = getattr(theirs, "supported_language_codes", [])  # of a Marian model with several targets
+    tag = settings.prefix.partition(" ")[0]
+    if tags and tag not in tags:
+        raise MgmoError(f"{name} needs its target's tag as huggingface.prefix. {suggest(tag, tags)}")
+    named = {
+        "source": settings.source_code or getattr(theirs, "source_lang", None),
+        "target": settings.target_code or (tag.strip("<>") if tags else getattr(theirs, "target_lang", None)),
+    }
+    for side, code in named.items():
+        if code and _are_two_languages(code, ours := getattr(about, side)):
+            raise MgmoError(f"{name} would take {code} as the {side} language, but data.{side} is {ours}. Check both.")
+
+
+def _are_two_languages(one: str, other: str) -> bool:
+    "False if either names a group or no language at all, as Marian's `ROMANCE` and `mul` do."
+    codes = [code.replace("-", "_").partition("_")[0] for code in (one, other)]
+    if not all(code.isalpha() and langcodes.tag_is_valid(code) for code in codes):
+        return False
+    first, second = (langcodes.standardize_tag(code, macro=True) for code in codes)
+    return len(first) == len(second) == 2 and langcodes.tag_distance(first, second) > 25
+
+
 def pinned(name: str, settings: HuggingFaceSettings, about: ModelMetadata) -> tuple[str, HuggingFaceSettings, str]:
     "Check a model without its weights. Gives its whole name, settings that leave nothing open, and its fingerprint."
     folder = Path(name.removeprefix("hf:")).expanduser()
@@ -84,7 +110,7 @@ def pinned(name: str, settings: HuggingFaceSettings, about: ModelMetadata) -> tu
         if prefixes and task not in prefixes:
             raise MgmoError(f"{name} knows only {', '.join(prefixes)}. If it can do more, set huggingface.prefix.")
         settings = settings.but(prefix=prefixes.get(task, "").strip())
-    _Words(name, settings)  # refuses a wrong language code
+    _check_direction(name, _Words(name, settings).theirs, settings, about)
     return name, settings, f"{version} {settings.prefix} {settings.source_code} {settings.target_code}"
 
 # %% ../../nbs/inference/huggingface.ipynb #11fb297a
@@ -120,15 +146,21 @@ class _Words:
     def __init__(self, name: str, settings: HuggingFaceSettings) -> None:
         with _opening(name) as library:
             self.theirs = theirs = library.AutoTokenizer.from_pretrained(**_where(name, settings))
+        self.unknown = theirs.unk_token_id
         self.target_code: int | None = None
         if hasattr(theirs, "src_lang"):
+            codes = getattr(theirs, "lang_code_to_id", None) or {
+                token: theirs.convert_tokens_to_ids(token) for token in theirs.get_added_vocab() if token[0] != "<"
+            }
             for key, code in [("source_code", settings.source_code), ("target_code", settings.target_code)]:
-                number = getattr(theirs, "lang_code_to_id", {}).get(code, theirs.convert_tokens_to_ids(code))
-                if number in (None, theirs.unk_token_id):
+                if code not in codes:
                     raise MgmoError(
                         f"{name} has many languages, and {code!r} is not one's code. Set huggingface.{key}."
+                        f" {suggest(code, codes) if code else ''}".strip()
                     )
-            theirs.src_lang, theirs.tgt_lang, self.target_code = settings.source_code, settings.target_code, number
+            theirs.src_lang = settings.source_code
+            theirs.tgt_lang = settings.target_code
+            self.target_code = codes[settings.target_code]
         elif settings.source_code or settings.target_code:
             raise MgmoError(
                 f"{name} takes no language codes. Unset them; a tag such as >>fra<< is a huggingface.prefix."
@@ -163,7 +195,7 @@ class HuggingFaceBackend(Backend):
         with _opening(name) as library:
             safe = {"weights_only": True, "attn_implementation": "eager"}  # a config may name a kernel on the Hub
             model = library.AutoModelForSeq2SeqLM.from_pretrained(**_where(name, settings), **safe)
-        self.model = model.to(device).eval()
+        self.model = model.to(device, torch.float32 if device.type == "cpu" else None).eval()  # half is slow on a CPU
         self.name = name
         self.settings = settings
         self.words = words
@@ -185,8 +217,10 @@ class HuggingFaceBackend(Backend):
         "`count` translations of each source, one source after another."
         limits = [min(2 * len(ids) + 10, self.max_tokens - 1) for ids in sources]
         options: dict[str, Any] = {"num_beams": beam, "num_return_sequences": count, "do_sample": False}
-        if self.words.target_code is not None:
-            options["forced_bos_token_id"] = self.words.target_code
+        if (
+            code := self.words.target_code
+        ) is not None:  # the first mBART's decoder starts from it; the others write it
+            options["forced_bos_token_id" if code in self.words.around_target[0] else "decoder_start_token_id"] = code
         rows = self.model.generate(**self._inputs(sources), **options, max_length=max(limits) + 3).tolist()
         special = set(self.words.theirs.all_special_ids) - {self.words.theirs.unk_token_id} | {self.words.target_code}
         return [[x for x in row[1:] if x not in special][: limits[n // count]] for n, row in enumerate(rows)]

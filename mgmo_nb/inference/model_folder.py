@@ -10,6 +10,7 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
@@ -29,6 +30,7 @@ from ..text.tokenizer import Tokenizer
 
 # %% ../../nbs/inference/model_folder.ipynb #054370e9
 _FORMAT = 3  # 2 added weights in 8 bits; 3 the convolution, what the model has read, and the weights' hash
+_SHORTLIST = "shortlist.safetensors"  # which a model need not have
 _SCALE = ".row_scale"
 KINDS: dict[str, type[Transformer]] = {kind.kind: kind for kind in (Teacher, CMLM, CTC)}
 
@@ -63,6 +65,10 @@ def save_model(
     "Write a model folder. The config comes last, so a folder that has one is whole."
     tokenizer.save(folder)
     weights = _in_bytes(model.state_dict()) if int8 else model.state_dict()
+    if model.shortlist is None:
+        (folder / _SHORTLIST).unlink(missing_ok=True)
+    else:
+        write_bytes(folder / _SHORTLIST, safetensors.torch.save({"tokens": torch.tensor(model.shortlist)}))
     write_bytes(folder / "model.safetensors", content := safetensors.torch.save(weights))
     config = {
         "format": _FORMAT,
@@ -76,6 +82,15 @@ def save_model(
     write_json(folder / "config.json", config)
 
 # %% ../../nbs/inference/model_folder.ipynb #edb2b163
+def _read_shortlist(path: Path, vocab_size: int) -> np.ndarray | None:
+    if not path.is_file():
+        return None
+    table = safetensors.torch.load(path.read_bytes())["tokens"].numpy()
+    if table.ndim != 2 or len(table) != vocab_size or not 0 <= table.min() <= table.max() < vocab_size:
+        raise ValueError(f"{path.name} is not of this vocabulary")
+    return table
+
+
 def load_model(folder: Path) -> tuple[Transformer, Tokenizer, ModelMetadata]:
     "Read a model folder or a pretrained model, onto the CPU and ready to translate."
     folder = find_model(folder)
@@ -110,6 +125,7 @@ def load_model(folder: Path) -> tuple[Transformer, Tokenizer, ModelMetadata]:
         max_tokens = CleaningSettings(max_tokens=config["max_tokens"]).max_tokens
         with torch.random.fork_rng([]):  # building a model draws its weights, which must not disturb the caller's
             model = KINDS[config["kind"]](size, len(tokenizer), max_tokens)
+        model.shortlist = _read_shortlist(folder / _SHORTLIST, len(tokenizer))
         model.load_state_dict(weights)
         return model.eval(), tokenizer, ModelMetadata(**config["about"])
     except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError, MgmoError) as error:

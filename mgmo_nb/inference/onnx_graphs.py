@@ -10,13 +10,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from onnx import TensorProto, helper
 from torch import Tensor
 from torch.nn import functional as F
 
 from ..core.files import write_bytes
-from .onnx_layers import EncodedNodes, Graph, decoder_nodes, encoder_nodes, first_rows, linear_node
+from mgmo_nb.inference.onnx_layers import (
+    EncodedNodes,
+    Graph,
+    decoder_nodes,
+    embedding_rows,
+    encoder_nodes,
+    first_rows,
+    linear_node,
+)
 from ..models.ctc import BLANK, CTC
 from ..models.transformer import Transformer
 from ..nat_model import CMLM
@@ -58,6 +67,19 @@ def _mask_embedding(model: Transformer) -> Tensor:
     return model.embedding.weight[MASK] * model.size.width**0.5
 
 # %% ../../nbs/inference/onnx_graphs.ipynb #a6fd005b
+def _likeliest_of_shortlist(graph: Graph, model: CTC, shortlist: np.ndarray, states: str) -> tuple[str, str]:
+    "The largest logit of each slot, and its token, among the batch's own tokens and those that their rows list."
+    table = np.column_stack([shortlist, np.arange(len(shortlist), dtype=shortlist.dtype)])
+    listed = graph.Gather(table, graph.Concat(np.arange(FIRST_TOKEN), graph.Reshape("source", [-1]), axis=0))
+    listed = graph.Cast(graph.Reshape(listed, [-1]), to=TensorProto.INT64)
+    allowed = model.writable.numpy() & (np.arange(len(shortlist)) >= FIRST_TOKEN)
+    is_listed = graph.ScatterElements(np.zeros_like(allowed), listed, graph.Gather(allowed, listed))
+    tokens = graph.Reshape(graph.NonZero(is_listed), [-1])
+    logits = graph.FusedMatMul(states, embedding_rows(graph, model, tokens), transB=1, alpha=model.size.width**-0.5)
+    best, column = graph.TopK(logits, [1], outputs=2)
+    return graph.Squeeze(best, [-1]), graph.Gather(tokens, graph.Squeeze(column, [-1]))
+
+
 def _ctc(graph: Graph, model: CTC) -> _Outputs:
     source = encoder_nodes(graph, model, "source")
     of_slot = graph.Slice(torch.arange(2 * model.max_tokens) // 2, [0], graph.Mul(graph.Shape("source", start=1), 2))
@@ -65,14 +87,17 @@ def _ctc(graph: Graph, model: CTC) -> _Outputs:
     slots = first_rows(graph, _mask_embedding(model) + model._slot_positions, real)
     states = decoder_nodes(graph, model, graph.Add(graph.Gather(source.states, of_slot, axis=1), slots), real, source)
 
-    tokens = model.columns[1:]
-    _, best, column = _likeliest(graph, states, model.embedding.weight[tokens])
+    if graph.int8 and model.shortlist is not None:
+        best, token = _likeliest_of_shortlist(graph, model, model.shortlist, states)
+    else:
+        _, best, column = _likeliest(graph, states, model.embedding.weight[model.columns[1:]])
+        token = graph.Gather(model.columns[1:], column)
     blank = graph.MatMul(states, model.embedding.weight[BLANK])
     lead = graph.Where(real, graph.Sub(best, blank), -1e9)
     filled = _scaled(graph, graph.ReduceSum(graph.Cast(graph.Greater(lead, 0.0), to=TensorProto.INT64), [1]))
     ranked, _ = graph.TopK(lead, graph.Shape(lead, start=1), outputs=2)
     least = graph.GatherElements(ranked, graph.Sub(graph.Min(filled, graph.Mul(source.lengths, 2)), 1), axis=1)
-    alignment = graph.Where(graph.GreaterOrEqual(lead, least), graph.Gather(tokens, column), PAD)
+    alignment = graph.Where(graph.GreaterOrEqual(lead, least), token, PAD)
     before = graph.Pad(graph.Slice(alignment, [0], [-1], [1]), [0, 1, 0, 0])
     return {"ids": (TensorProto.INT64, graph.Where(graph.Equal(alignment, before), PAD, alignment))}
 

@@ -228,8 +228,10 @@ class Translator:
         ]
         lengths = np.array([len(ids) for _, ids in parts])
         found: dict[int, Hypothesis] = {}
-        for group in group_by_length(lengths, np.arange(len(parts)), backend.batch_tokens(decoding)):
-            found.update(zip(group, backend.generate([parts[index][1] for index in group], decoding), strict=True))
+        groups = group_by_length(lengths, np.arange(len(parts)), backend.batch_tokens(decoding))
+        batches = [[parts[index][1] for index in group] for group in groups]
+        for group, written in zip(groups, backend.generate_all(batches, decoding), strict=True):
+            found.update(zip(group, written, strict=True))
         hypotheses = [Hypothesis([], []) for _ in sources]
         for index, (n, _) in enumerate(parts):
             hypotheses[n].ids.extend(found[index].ids)

@@ -51,6 +51,7 @@ class CTC(Transformer):
 
     kind = "ctc"
     one_pass = True
+    takes_shortlist = True
     writable: Tensor  # [V]: true for the blank, and for the tokens that stand in a training target
     _slot_positions: Tensor
 
@@ -144,7 +145,9 @@ def log_likelihood(choices: Tensor, target: Tensor, real: Tensor) -> Tensor:
     log_z = choices.logsumexp(-1)
     lengths = (real.sum(1), (target != PAD).sum(1))
     normalised = (choices - log_z[..., None]).transpose(0, 1)
-    loss = F.ctc_loss(normalised, labels(target), *lengths, reduction="none", zero_infinity=True)
+    device = "cpu" if target.is_mps else target.device  # Apple's GPU has no kernel for this loss
+    inputs = (x.to(device) for x in (normalised, labels(target), *lengths))
+    loss = F.ctc_loss(*inputs, reduction="none", zero_infinity=True).to(target.device)  # type: ignore[call-overload, misc, arg-type]
     return (log_z.where(real, 0).sum(1) - loss).where(fits(target, real), 0)
 
 # %% ../../nbs/models/ctc.ipynb #be68937b

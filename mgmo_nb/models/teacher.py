@@ -30,6 +30,7 @@ class Teacher(Transformer):
 
     kind = "teacher"
     one_pass = False
+    takes_shortlist = True
 
     def as_read(self, source: Tensor) -> Tensor:
         "The ids that the encoder reads for `[B, S]` sources: with an end token, if the model was built so."

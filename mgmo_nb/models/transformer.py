@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self, cast
 
+import numpy as np
 import torch
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 from torch import Tensor, nn
@@ -226,6 +227,8 @@ class Transformer(TokenModel):
     kind: ClassVar[str]  # its name in a model folder
     one_pass: ClassVar[bool]  # true if it is non-autoregressive
     refines: ClassVar[bool] = False  # does `generate` take several passes if asked?
+    takes_shortlist: ClassVar[bool] = False  # can its export use one?
+    shortlist: np.ndarray | None = None  # for an export: each source token's likely target tokens
     _controls: Tensor
 
     def __init__(self, size: ModelSettings, vocab_size: int, max_tokens: int) -> None:

@@ -47,8 +47,8 @@ def sampled_cross_entropy(states: Tensor, embeddings: Tensor, target: Tensor, sm
 
 
 def token_loss(model: TokenModel, states: Tensor, target: Tensor, smoothing: float, samples: int = 0) -> Tensor:
-    "The summed cross-entropy of `[N]` targets given `[N, D]` states: exact, or estimated if `samples` is not 0."
-    if samples:
+    "The summed cross-entropy of `[N]` targets given `[N, D]` states: exact, or on a CPU estimated from `samples`."
+    if samples and states.is_cpu:  # a GPU computes the whole softmax in less time than it would wait for `unique`
         return sampled_cross_entropy(states, model.embedding.weight, target, smoothing, samples)
     return cross_entropy(model.logits(states), target, smoothing)
 

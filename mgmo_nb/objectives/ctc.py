@@ -46,7 +46,7 @@ class CTCLoss(Objective):
     """CTC's loss, a mean over the target tokens.
 
     The share of its errors that it may glance at falls from the first of `glance` to the second. With
-    `softmax_samples`, each slot's softmax is estimated from the batch's tokens and so many others.
+    `softmax_samples`, a CPU estimates each slot's softmax from the batch's tokens and so many others.
     """
 
     def __init__(self, model: CTC, glance: tuple[float, float] = (0, 0), softmax_samples: int = 0) -> None:
@@ -57,7 +57,7 @@ class CTCLoss(Objective):
 
     def _choices(self, encoded: Encoded, target: Tensor, shown: Tensor | None = None) -> Tensor:
         model = self.model
-        if not self.softmax_samples:
+        if not (self.softmax_samples and target.is_cpu):
             return model.choices(model(encoded, shown), target)
         states = model.slot_states(encoded, shown)
         embeddings = model.embedding.weight[model.columns]

@@ -34,14 +34,14 @@ from ..training.trainer import TrainingSettings
 
 # %% ../../nbs/runs/dry_run.ipynb #71022243
 _UPDATES = 7
-_TRANSLATIONS = 40
+_TRANSLATIONS = {"cpu": 40, "cuda": 2000, "mps": 400}  # enough to fill a few batches
 
 
 def _every(step: int, read: Callable[[], Iterable[Any]]) -> list[Any]:
     return list(islice(read(), 0, None, step))
 
 
-def _rehearsal(plan: Plan) -> Plan:
+def _rehearsal(plan: Plan, device: str) -> Plan:
     recipe, corpus = plan.recipe, plan.corpus
     step = math.ceil(corpus.size / max(5000, 4 * recipe.tokenizer.vocab_size))
     size = math.ceil(corpus.size / step)
@@ -66,7 +66,7 @@ def _rehearsal(plan: Plan) -> Plan:
         for name, x in vars(recipe).items()
         if isinstance(x, TrainingSettings)
     }
-    sections["distill"] = recipe.distill.but(share=min(1, _TRANSLATIONS / size))
+    sections["distill"] = recipe.distill.but(share=min(1, _TRANSLATIONS[device] / size))
     sections["run"] = recipe.run.but(seeds=recipe.run.seeds[:1])
     return replace(plan, recipe=replace(recipe, **sections), corpus=sample)
 
@@ -83,7 +83,7 @@ def _is_timed(stage: Stage) -> bool:
 def _rehearse(plan: Plan, kinds: set[str], cache: StageCache) -> dict[str, Mapping[str, Any]]:
     "The record of each kind of stage."
     records: dict[str, Mapping[str, Any]] = {}
-    stages = in_order(model.stage for model in _rehearsal(plan).models())
+    stages = in_order(model.stage for model in _rehearsal(plan, cache.device.type).models())
     for stage in in_order(stage for stage in stages if _kind(stage) in kinds):
         say(f"Rehearsing {stage.name}.")
         with redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):

@@ -144,7 +144,8 @@ class Request:
 
     @property
     def callbacks(self) -> Callbacks:
-        return Callbacks(self.trackers, self.run_dir / "logs" if self.trackers else None, live_curves())
+        log_dir = self.run_dir / "logs" if self.trackers else None
+        return Callbacks(self.trackers, log_dir, live_curves(), project=self.run_dir.resolve().name)
 
     @cached_property
     def began_on_gpu(self) -> bool:

@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 
 from ..core.files import read_versioned, write_json, write_lines
 from ..core.messages import MgmoError, say
+from ..core.stopping import Stopped
 from ..pipeline.manifest import RUN_FORMAT, Manifest
 
 # %% ../../nbs/runs/run_folder.ipynb #51d74028
@@ -49,8 +50,12 @@ def claim(folder: Path, wait: bool = False) -> Iterator[None]:
         if not marker.exists():
             write_json(marker, {"format": RUN_FORMAT})
         read_versioned(marker, RUN_FORMAT)
+        marker.with_name("stopped").unlink(missing_ok=True)
         try:
             yield
+        except Stopped:
+            marker.with_name("stopped").touch()  # for a job script, since torchrun does not pass our exit status on
+            raise
         except Exception as error:
             if not os.path.exists(marker):
                 raise MgmoError(f"{folder} was removed or moved during the run. Run again, and leave it be.") from error
@@ -106,7 +111,7 @@ def publishing(folder: Path, manifest: Manifest) -> Iterator[Path]:
 
 # %% ../../nbs/runs/run_folder.ipynb #291a5cf0
 _EARLY = "unfinished_run.txt"
-_OF_A_MODEL = ("config.json", "model.safetensors", "tokenizer.model", "huggingface.json")
+_OF_A_MODEL = ("config.json", "model.safetensors", "shortlist.safetensors", "tokenizer.model", "huggingface.json")
 
 
 def offer_model(name: str, trained: Path, place: Path) -> None:

@@ -45,9 +45,7 @@ class DistillSettings(Settings):
     engine: Literal["auto", "torch", "ctranslate2"] = Field(
         default="auto", description="`torch` or `ctranslate2`; `auto` takes the second on a CPU, if it is installed."
     )
-    int8: bool = Field(
-        default=False, description="If CTranslate2 is installed, use it in 8 bits; under `auto`, on the CPU."
-    )
+    int8: bool = Field(default=False, description="Where CTranslate2 translates, it does so in 8 bits.")
     pair_copies: int = Field(default=2, ge=1, le=100, description="Of each real pair, among those that teachers made.")
     monolingual: bool = Field(default=False, description="Also distil the monolingual and back-translated sources.")
 
@@ -64,11 +62,15 @@ class _Search(NamedTuple):
 
 
 def _through_text(teacher: Translator, data: PreparedData, beam: int, sources: Sequence[np.ndarray]) -> list[list[int]]:
-    "A translation that is too long for the student counts as none."
+    "A translation counts as none if it is too long for the student, or if the teacher lacks a letter of either side."
     lines = [data.tokenizer.decode(ids.tolist()) for ids in sources]
-    found = teacher.generate(list(map(teacher.tokenizer.encode, lines)), Decoding(beam=beam))
-    targets = (data.tokenizer.encode(teacher.tokenizer.decode(ids)) for ids, _ in found)
-    return [ids if len(ids) <= data.max_tokens else [] for ids in targets]
+    read = list(map(teacher.tokenizer.encode, lines))
+    unknown = cast(Any, teacher.tokenizer).unknown
+    targets = []
+    for source, (written, _) in zip(read, teacher.generate(read, Decoding(beam=beam)), strict=True):
+        ids = data.tokenizer.encode(teacher.tokenizer.decode(written))
+        targets.append([] if unknown in [*source, *written] or len(ids) > data.max_tokens else ids)
+    return targets
 
 
 def _search(teacher: Path, data: PreparedData, device: torch.device, beam: int, engine: str, int8: bool) -> _Search:
@@ -76,8 +78,6 @@ def _search(teacher: Path, data: PreparedData, device: torch.device, beam: int, 
         foreign = Translator.load(teacher, device)
         foreign.model.with_scores = False
         return _Search("Transformers", partial(_through_text, foreign, data, beam), max(1, _CHUNK // 10))
-    if engine == "auto" and int8 and has_ctranslate2():
-        device = torch.device("cpu")  # a GPU's 8-bit products would give other sentences under the same stage's name
     if engine == "torch" or (engine == "auto" and not (device.type == "cpu" and has_ctranslate2())):
         ours = Translator.load(teacher, device)
         return _Search("PyTorch", lambda rows: [ids for ids, _ in ours.generate(rows, Decoding(beam=beam))], _CHUNK)
@@ -151,7 +151,7 @@ def distill(
     if job.processes.leads:
         TokenStore.write(job.folder, distilled())
     note = f"In {search.engine} the teacher translated {total:,} of {len(store):,} sources;"
-    note += f" for {blank:,} it wrote nothing."
+    note += f" for {blank:,} it wrote nothing usable."
     if blank or total < len(store):
         note += " The others keep their human targets."
     say(note)

@@ -31,7 +31,7 @@ from ..inference.model_folder import KINDS
 from ..inference.translator import Translator
 from ..metrics.scores import corpus_bleu
 from ..models.teacher import Teacher
-from ..models.transformer import ModelSettings, TokenModel
+from ..models.transformer import ModelSettings, TokenModel, Transformer
 from ..nat_model import CMLM, CMLMLoss
 from ..objectives.cross_entropy import CrossEntropyLoss
 from ..objectives.objective import Objective
@@ -39,6 +39,7 @@ from ..pipeline.stage import Job, distributed
 from ..text.batching import group_by_length
 from ..text.placeholders import PLACEHOLDERS_OF
 from ..text.prepared import PreparedData
+from ..text.shortlist import build_shortlist, merged
 from ..text.store import TokenStore
 from ..text.tokenizer import PLACEHOLDERS
 from ..training.hardware import Precision, uses_bf16
@@ -57,7 +58,7 @@ class PretrainSettings(CrossEntropySettings):
     softmax_samples: int = Field(
         default=0,
         ge=0,
-        description="If not 0, score the batch's tokens and this many others, not all (sampled softmax).",
+        description="If not 0, a CPU scores the batch's tokens and this many others, not all (sampled softmax).",
     )
 
 
@@ -197,6 +198,13 @@ def target_tokens(store: TokenStore) -> torch.Tensor:
     return torch.tensor(sorted({token for n in range(len(store)) for token in store[n][1].tolist()}))
 
 
+def _update_shortlist(model: Transformer, store: TokenStore, is_first: bool) -> None:
+    "A model that came without one gets none, since these pairs need not hold all that it knows."
+    if model.shortlist is not None or (is_first and model.takes_shortlist):
+        new = build_shortlist(store, model.embedding.num_embeddings)
+        model.shortlist = new if model.shortlist is None else merged(model.shortlist, new)
+
+
 def _with_what_it_reads(translator: Translator, store: TokenStore, side: int) -> ModelMetadata:
     "The translator's metadata, with what its training pairs teach it to read. Its sources are that `side` of them."
     sample = [store[n] for n in range(0, len(store), len(store) // 30_000 + 1)]
@@ -251,6 +259,8 @@ def fit_to_pairs(
     if start and facts.get("kept_start"):
         weights, translator.about = start
         translator.model.load_state_dict(weights)
+    elif translator.about.direction == data.direction:
+        _update_shortlist(translator.model, store, is_first)
     if job.processes.leads:
         translator.overwrite(job.folder / translator.about.direction)
     return facts

@@ -6,6 +6,8 @@
 __all__ = ['group_by_length']
 
 # %% ../../nbs/text/batching.ipynb #2a57cece
+from itertools import pairwise
+
 import numpy as np
 
 # %% ../../nbs/text/batching.ipynb #982be504
@@ -16,4 +18,4 @@ def group_by_length(lengths: np.ndarray, order: np.ndarray, tokens: int) -> list
     for end, longest in enumerate(lengths[order].tolist()):
         if end > starts[-1] and (end - starts[-1] + 1) * longest > tokens:
             starts.append(end)
-    return np.split(order, starts[1:]) if len(order) else []
+    return [order[start:end] for start, end in pairwise([*starts, len(order)]) if end]

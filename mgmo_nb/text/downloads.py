@@ -37,6 +37,9 @@ _MULTI30K_SHA256 = {
 }
 
 # %% ../../nbs/text/downloads.ipynb #24d63060
+_RETRIES = 4  # each after a longer wait, since GitHub limits anonymous requests
+
+
 def fetch(url: str, sha256: str, name: str, data_dir: Path | None) -> Path:
     "The file `name` under `data_dir` if it is there; else a download, kept in the user's cache folder."
     if data_dir is not None and (local := data_dir / name).is_file():
@@ -47,8 +50,9 @@ def fetch(url: str, sha256: str, name: str, data_dir: Path | None) -> Path:
             )
         return local
     cached = Path(pooch.os_cache("mgmo_nb"), name)
+    one_file = pooch.Pooch(cached.parent, "", {cached.name: f"sha256:{sha256}"}, {cached.name: url}, _RETRIES)
     try:
-        return Path(pooch.retrieve(url, f"sha256:{sha256}", fname=cached.name, path=cached.parent))
+        return Path(one_file.fetch(cached.name))
     except (OSError, ValueError) as error:
         with suppress(OSError):
             cached.unlink()  # if it is there, it failed the check

@@ -9,7 +9,8 @@ __all__ = ['Words', 'WordAligner', 'translation_of']
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy import sparse
+
+from .shortlist import incidence
 
 # %% ../../nbs/text/word_links.ipynb #e4e3cc49
 Words = Sequence[str]
@@ -25,19 +26,13 @@ class WordAligner:
         for pair in pairs:
             for side, words in zip(rows, pair, strict=True):
                 side.append([self._numbers.setdefault(word, len(self._numbers)) for word in dict.fromkeys(words)])
-        source, target = map(self._incidence, rows)
+        source, target = (incidence(side, len(self._numbers)) for side in rows)
         both = (source.T @ target).tocoo()
         dice = 2 * (both.data - 1) / (source.sum(0)[both.row] + target.sum(0)[both.col])
         words = list(self._numbers)
         self._dice: dict[str, dict[str, float]] = {}
         for n in np.flatnonzero(dice >= _LEAST_DICE):
             self._dice.setdefault(words[both.row[n]], {})[words[both.col[n]]] = float(dice[n])
-
-    def _incidence(self, rows: list[list[int]]) -> sparse.csr_array:
-        "A row for each sentence, with 1 in the column of each word that it has."
-        columns = [word for row in rows for word in row]
-        starts = np.cumsum([0, *map(len, rows)])
-        return sparse.csr_array((np.ones(len(columns), np.float32), columns, starts), (len(rows), len(self._numbers)))
 
     def links(self, source: Words, target: Words) -> dict[int, int]:
         "For each position of the source that has a link, the position in the target."

@@ -27,6 +27,7 @@ class Callbacks:
     trackers: tuple[str, ...] = ()
     log_dir: Path | None = None  # for trackers that write files
     draw: Callable[[str, Sequence[tuple[int, str, float]]], None] | None = None  # given a name and its curves
+    project: str = "mgmo_nb"  # in a tracker, which holds each stage as a run
 
 
 def check_trackers(names: Sequence[str]) -> None:
@@ -53,7 +54,8 @@ class Monitor(Meter):
         self.tokens = 0
         self.seconds = 0.0
         if callbacks.trackers:
-            accelerator.init_trackers(name)
+            run_names = {"wandb": {"name": name}, "mlflow": {"run_name": name}}
+            accelerator.init_trackers(callbacks.project, init_kwargs=run_names)
 
     def __exit__(self, *error: object) -> None:
         for tracker in self.accelerator.trackers:  # `end_training` would also end the process group

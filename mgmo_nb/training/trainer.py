@@ -149,8 +149,10 @@ class Stepper:
         totals["gradient_norm"] = self.accelerator.clip_grad_norm_(self.parameters, self.clip)
         for group in self.optimizer.param_groups:
             group["lr"] = rate
-        vars(self.optimizer)["found_inf"] = (~torch.stack(list(totals.values())).isfinite().all()).float()
-        self.optimizer.step()
+        is_finite = torch.stack(list(totals.values())).isfinite().all()
+        vars(self.optimizer)["found_inf"] = (~is_finite).float()
+        if not is_finite.is_mps or is_finite:  # there, PyTorch before 2.13 takes no notice of `found_inf`
+            self.optimizer.step()
         return dict(totals)
 
     def _add_up(self, totals: dict[str, Tensor], changes: list[Any]) -> dict[str, Tensor]:

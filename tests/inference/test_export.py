@@ -135,3 +135,43 @@ def test_an_export_that_is_stopped_leaves_nothing_in_the_way_of_the_next(tmp_pat
     command.process.terminate()
     assert command.wait()[0] != 0 and not any(tmp_path.iterdir())
     mgmo("export", "europarl-fr-en-best", tmp_path / "fast", "--int8")
+
+
+@pytest.mark.parametrize("system", ["best", "at_student"])
+def test_an_int8_export_writes_only_tokens_of_the_shortlist(tmp_path, system):
+    if system == "at_student":
+        pytest.importorskip("ctranslate2", reason="needs the extra ctranslate2")
+    translator = Translator.load(f"europarl-fr-en-{system}")
+    (debate,) = translator.tokenizer.encode("debate")
+    lines = ["Le débat est clos.", "Le rapport Corbett est sur www.example.org."]
+    for name, table in [("whole", translator.model.shortlist), ("without", translator.model.shortlist.copy())]:
+        table[table == debate] *= name == "whole"
+        translator.model.shortlist = table
+        translator.save(tmp_path / f"model-{name}")
+        exporting.export_model(tmp_path / f"model-{name}", tmp_path / name, int8=True)
+    whole, without = (Translator.load(tmp_path / name).translate(lines) for name in ("whole", "without"))
+    assert whole[0] == "The debate is closed." and "debate" not in without[0]
+    assert "Corbett" in whole[1] and "www.example.org" in whole[1]
+
+
+def test_training_stores_a_shortlist_that_holds_the_translations(finished, pairs):
+    translator = Translator.load(finished.folder / "models/teacher")
+    table, sources = translator.model.shortlist, translator.encode([source for source, _ in pairs[:50]])
+    for source, (ids, _) in zip(sources, translator.generate(sources, Decoding(beam=1)), strict=True):
+        assert set(ids) <= {*table[[*range(5), *source]].flatten(), *source}
+
+
+def test_threads_that_take_a_batch_each_write_the_same_lines(model, pairs, tmp_path):
+    exporting.export_model(model, tmp_path)
+    export, sources = Translator.load(tmp_path), [source for source, _ in pairs[:60]]
+    expected = export.translate(sources)
+    export.model.threads = 2
+    assert export.translate(sources) == expected
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_an_engine_takes_no_more_threads_than_the_job_has_cores():
+    program = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
+    program += "from mgmo_nb.inference.backend import engine_threads; print(engine_threads())"
+    unset = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    assert subprocess.run([sys.executable, "-c", program], env=unset, capture_output=True).stdout.strip() == b"1"

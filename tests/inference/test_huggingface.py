@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import sentencepiece
 import torch
@@ -10,11 +12,12 @@ from conftest import TINY, mgmo
 
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
-from mgmo_nb.inference.backend import ModelMetadata
+from mgmo_nb.inference.backend import ModelMetadata, without_scores
 from mgmo_nb.inference.huggingface import HuggingFaceBackend, pinned, write_reference
 from mgmo_nb.inference.huggingface_settings import HuggingFaceSettings
 from mgmo_nb.runs.request import Request
 from mgmo_nb.systems import distillation
+from mgmo_nb.text.prepared import PreparedData
 from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import Tokenizer
 
@@ -48,7 +51,7 @@ def marian(folder, pairs):
     sides = [pieces(folder, name, lines) for name, lines in zip(["en", "de"], zip(*pairs, strict=True), strict=True)]
     vocabulary = dict.fromkeys(["</s>", "<unk>", *(piece for side in sides for piece, _ in side), "<pad>"])
     (folder / "v.json").write_text(json.dumps({piece: n for n, piece in enumerate(vocabulary)}))
-    words = transformers.MarianTokenizer(str(folder / "en.model"), str(folder / "de.model"), str(folder / "v.json"))
+    words = transformers.MarianTokenizer(str(folder / "en.model"), str(folder / "de.model"), str(folder / "v.json"), source_lang="en", target_lang="de")
     ids = dict.fromkeys(["pad_token_id", "decoder_start_token_id"], words.pad_token_id) | {"eos_token_id": 0}
     config = transformers.MarianConfig(vocab_size=len(words), **BART_LIKE, **ids, forced_eos_token_id=None)
     return words, config, "", {}, {}
@@ -170,6 +173,9 @@ def test_it_distils_in_resumable_batches_and_stands_in_the_table(teachers, short
     [
         ("m2m", [], "Set huggingface.source_code"),
         ("m2m", ["huggingface.source_code=en", "huggingface.target_code=xx"], "'xx' is not one's code"),
+        ("m2m", ["huggingface.source_code=en", "huggingface.target_code=▁Der"], "'▁Der' is not one's code"),
+        ("m2m", ["huggingface.source_code=de", "huggingface.target_code=en"], "take de as the source language"),
+        ("marian", ["data.source=de", "data.target=en"], "take en as the source language"),
         ("marian", ["huggingface.target_code=de"], "takes no language codes"),
         ("t5", ["data.source=de", "data.target=en"], "knows only translation_en_to_de"),
         ("t5", ["cmlm.from_teacher=true"], "from_teacher needs its weights"),
@@ -180,6 +186,46 @@ def test_it_distils_in_resumable_batches_and_stands_in_the_table(teachers, short
 def test_what_does_not_fit_is_refused_before_any_work(teachers, own, kind, changes, message):
     with pytest.raises(MgmoError, match=message):
         Request.of(TINY, changes=[*own, f"run.teacher_model={teachers[kind].folder}", *changes]).plan()
+
+
+@pytest.mark.parametrize(
+    "prefix, message", [("", "needs its target's tag"), (">>fra<<", "take fra as the target"), (">>deu<<", None)]
+)
+def test_a_marian_model_of_several_targets_needs_the_right_tag(teachers, tmp_path, prefix, message):
+    folder = shutil.copytree(teachers["marian"].folder, tmp_path / "several")
+    vocabulary = json.loads((folder / "vocab.json").read_text())
+    (folder / "vocab.json").write_text(json.dumps(vocabulary | {">>deu<<": 9000, ">>fra<<": 9001}))
+    with pytest.raises(MgmoError, match=message) if message else nullcontext():
+        assert pinned(str(folder), HuggingFaceSettings(prefix=prefix), ABOUT)[1].prefix == ">>deu<<"
+
+
+@pytest.mark.parametrize("kind, codes", [("MBart", ("en_XX", "de_DE")), ("MBart50", ("en_XX", "de_DE")), ("Nllb", ("eng_Latn", "deu_Latn"))])
+def test_the_decoder_gets_its_language_code_once(short_pairs, tmp_path, monkeypatch, kind, codes):
+    found = [(token, 0.0) for token in ("<s>", "<pad>", "</s>", "<unk>", *"▁abThemn")]
+    vocab = {"vocab": {token: n for n, (token, _) in enumerate(found)}, "merges": []} if kind == "Nllb" else {"vocab": found}
+    words = getattr(transformers, f"{kind}Tokenizer")(**vocab)
+    config = transformers.MBartConfig(vocab_size=len(words), decoder_start_token_id=2, **BART_LIKE)
+    transformers.MBartForConditionalGeneration(config).half().save_pretrained(tmp_path), words.save_pretrained(tmp_path)
+    name, settings, _ = pinned(str(tmp_path), HuggingFaceSettings(source_code=codes[0], target_code=codes[1]), ABOUT)
+    write_reference(tmp_path / "ours", name, settings, ABOUT)
+    ours = Translator.load(tmp_path / "ours")
+    rows, generate = [], ours.model.model.generate
+    monkeypatch.setattr(ours.model.model, "generate", lambda **given: rows.append(generate(**given)) or rows[0])
+    ours.translate(["The man"], beam=1, raw=True)
+    code = words.convert_tokens_to_ids(codes[1])
+    assert rows[0][0, 0] == code if kind == "MBart" else rows[0][0, :2].tolist() == [2, code]
+    assert ours.model.model.dtype == torch.float32
+    with pytest.raises(MgmoError, match="'T' is not one's code"):
+        pinned(str(tmp_path), HuggingFaceSettings(source_code=codes[0], target_code="T"), ABOUT)
+
+
+def test_a_translation_with_a_letter_that_the_teacher_lacks_is_no_target(teachers, finished, tmp_path, monkeypatch):
+    write_reference(tmp_path, *pinned(str(teachers["t5"].folder), HuggingFaceSettings(), ABOUT)[:2], ABOUT)
+    teacher, data = Translator.load(tmp_path), PreparedData(next(finished.folder.glob("stages/data-*")))
+    written = [without_scores(teacher.tokenizer.encode(line)) for line in ("Der Mann singt.", "Êtes-vous ein Koch?")]
+    monkeypatch.setattr(teacher, "generate", lambda *_: written)
+    found = distillation._through_text(teacher, data, 1, [np.array(data.tokenizer.encode("The man sings."))] * 2)
+    assert found == [data.tokenizer.encode("Der Mann singt."), []]
 
 
 def test_no_code_of_the_models_repository_runs(teachers, own, tmp_path):

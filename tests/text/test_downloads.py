@@ -4,6 +4,7 @@ import hashlib
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pooch
 import pytest
@@ -19,7 +20,8 @@ SHA256 = hashlib.sha256(CONTENT).hexdigest()
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests += 1
-        self.send_response(404 if self.path == "/missing" else 200)
+        is_refused = self.path == "/limited" and self.server.requests < 3
+        self.send_response(404 if self.path == "/missing" else 429 if is_refused else 200)
         self.send_header("Content-Length", str(len(CONTENT)))
         self.end_headers()
         self.wfile.write({"/short": CONTENT[:50], "/wrong": CONTENT.upper()}.get(self.path, CONTENT))
@@ -28,6 +30,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     monkeypatch.setattr(pooch, "os_cache", lambda name: tmp_path / "cache")
+    monkeypatch.setattr(pooch.core, "time", SimpleNamespace(sleep=lambda seconds: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.url = 0, f"http://127.0.0.1:{server.server_port}"
@@ -40,6 +43,10 @@ def test_a_file_is_fetched_once(server):
     for _ in range(2):
         assert fetch(f"{server.url}/good", SHA256, "a/b.txt", None).read_bytes() == CONTENT
     assert server.requests == 1
+
+
+def test_a_server_that_limits_requests_is_asked_again(server):
+    assert fetch(f"{server.url}/limited", SHA256, "b.txt", None).read_bytes() == CONTENT
 
 
 @pytest.mark.parametrize("path", ["short", "wrong", "missing"])

@@ -3,12 +3,17 @@
 import copy
 import shutil
 from collections import Counter
+from functools import cache
+from pathlib import Path
 
 import pytest
 import torch
+import torchgen
+import yaml
 from accelerate.utils import send_to_device
 from conftest import TINY
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import mgmo_nb
 from mgmo_nb.crt_bt import BackTranslation, Variant
@@ -88,6 +93,12 @@ class Waits(TorchFunctionMode):
         ("teacher", {"where": 1}),  # on a CPU only: see the next test
         ("cmlm", {"where": 1}),  # how many blanks
         ("mgmo", {"__int__": 1, "unique": 1, "where": 1}),  # the longest sample; distinct inputs; their positions
+        ("glat", {"__getitem__": 2}),
+        ("oaxe", {"cpu": 2, "numpy": 2}),
+        ("ctc", {"nonzero": 3}),  # its columns
+        ("best", {"__int__": 1, "nonzero": 2}),
+        ("bon", {}),
+        ("bigrams", {"nonzero": 1}),
     ],
 )
 def test_an_update_waits_only_for_the_sizes_that_it_must_know(methods, method, waits):
@@ -98,9 +109,53 @@ def test_an_update_waits_only_for_the_sizes_that_it_must_know(methods, method, w
     assert seen.calls == waits
 
 
+class Operations(TorchDispatchMode):
+    """Lists the operations that reach a kernel."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.names.add(operation.__name__.removesuffix(".default"))
+        return operation(*args, **(kwargs or {}))
+
+
+@cache
+def devices_with_kernels():
+    """For each of PyTorch's operations, the dispatch keys of its kernels, from PyTorch's own list."""
+    path = Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml"
+    entries = {entry["func"].partition("(")[0]: entry for entry in yaml.load(path.read_text(), yaml.CSafeLoader)}
+    entries |= {name: entries[x["structured_delegate"]] for name, x in entries.items() if "structured_delegate" in x}
+    keys = {name: ", ".join(entry.get("dispatch", ["Composite"])).split(", ") for name, entry in entries.items()}
+    return {name: own + ["CUDA"] * ("ufunc_inner_loop" in entries[name]) for name, own in keys.items()}
+
+
+WAYS_ROUND = {
+    "_scaled_dot_product_flash_attention_for_cpu": "each device has a kernel of its own for attention",
+    "_scaled_dot_product_flash_attention_for_cpu_backward": "the same",
+}
+WAYS_ROUND_ON_MPS = dict.fromkeys(["_ctc_loss.Tensor", "_ctc_loss_backward.Tensor"], "log_likelihood takes it to the CPU")
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_each_operation_of_an_update_has_a_kernel_on_both_kinds_of_gpu(methods, optimizer):
+    with Operations() as seen:
+        for objective, part in methods.values():
+            Stepper(objective, TrainingSettings(optimizer=optimizer), CPU, "fp32")([part], 0.001)
+        torch.zeros(1).take(torch.tensor(0))  # which MPS lacks, so that we know that the check can fail
+    kernels = {name: keys for name, keys in devices_with_kernels().items() if name in seen.names - set(WAYS_ROUND)}
+
+    def lacking(device):
+        return {name for name, keys in kernels.items() if not any(x == device or "Composite" in x for x in keys)}
+
+    assert len(kernels) > 80 and not lacking("CUDA")
+    assert lacking("MPS") - set(WAYS_ROUND_ON_MPS) == {"take"}
+
+
 def test_off_the_cpu_a_teachers_update_never_waits(methods):
     """Tensors on `meta` have no values, so any attempt to read one raises."""
-    objective = methods["teacher"][0].to("meta")
+    objective = CrossEntropyLoss(new(Teacher), softmax_samples=5).to("meta")
     objective(send_to_device(BATCH, "meta"))["loss"].backward()
     assert all(parameter.grad.is_meta for parameter in objective.parameters())
 
