@@ -170,8 +170,8 @@ ONNX_GRAPHS: dict[str, Callable[[Graph, Any], _Outputs]] = {CMLM.kind: _cmlm, CT
 
 
 @torch.no_grad()
-def export_onnx(model: Transformer, folder: Path, int8: bool = False) -> None:
-    "Write `model.onnx`."
-    graph = Graph(int8)
+def export_onnx(model: Transformer, folder: Path, int8: bool = False, small: bool = False) -> None:
+    "Write `model.onnx`. With `int8` it computes in 8 bits; a `small` one only stores its weights so."
+    graph = Graph(int8, small)
     outputs = ONNX_GRAPHS[model.kind](graph, model)
     write_bytes(folder / "model.onnx", graph.model(_INPUTS, outputs).SerializeToString())

@@ -25,8 +25,9 @@ _FUSED = ("MultiHeadAttention", "DynamicQuantizeMatMul", "FusedMatMul")  # ONNX 
 class Graph:
     "An ONNX graph under construction. With `int8`, `linear` keeps its weights in bytes."
 
-    def __init__(self, int8: bool) -> None:
+    def __init__(self, int8: bool, small: bool = False) -> None:
         self.int8 = int8
+        self.small = small
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
         self.embeddings = ""  # the table's name, once it has one
@@ -37,6 +38,13 @@ class Graph:
         self.options[name] = (TensorProto.FLOAT, [1])
         self.constants.append(numpy_helper.from_array(np.array([default], dtype=np.float32), name))
         return name
+
+    def matrix(self, weight: Tensor) -> Tensor | str:
+        "In a `small` graph it is stored as a model folder has it in 8 bits. The engine multiplies it out once."
+        if not self.small:
+            return weight
+        scale = weight.abs().amax(1, keepdim=True).clamp(min=1e-12) / 127
+        return self.Mul(self.Cast((weight / scale).round().to(torch.int8), to=TensorProto.FLOAT), scale)
 
     def _name_of(self, value: Any) -> str:
         if isinstance(value, str):
@@ -71,7 +79,7 @@ class Graph:
 def linear_node(graph: Graph, x: str, weight: Tensor, bias: Tensor | None = None) -> str:
     "`x · weightᵀ + bias`."
     if not graph.int8:
-        product = graph.MatMul(x, weight.T)
+        product = graph.MatMul(x, graph.Transpose(graph.matrix(weight)))
         return product if bias is None else graph.Add(product, bias)
     scale = weight.abs().amax(1).clamp(min=1e-12) / 63
     quantized = (weight / scale[:, None]).round().to(torch.int8).T
@@ -135,7 +143,7 @@ def embedding_rows(graph: Graph, model: Transformer, ids: str) -> str:
     "The embeddings of `ids`, times the root of the width. The graph holds the table once."
     if not graph.embeddings:
         embeddings = model.embedding.weight * model.size.width**0.5
-        graph.embeddings = graph.Identity(embeddings.half() if graph.int8 else embeddings)
+        graph.embeddings = graph.Identity(embeddings.half() if graph.int8 else graph.matrix(embeddings))
     return graph.Cast(graph.Gather(graph.embeddings, ids), to=TensorProto.FLOAT)
 
 

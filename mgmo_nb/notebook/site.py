@@ -79,14 +79,26 @@ def _raw(html: str) -> str:
     return f"````````{{=html}}\n{html}\n````````"
 
 
+def _demo(cell: Any) -> str:
+    "The box that takes typed text, with the cell's own picture until it has loaded."
+    picture = "".join(cell.outputs[0]["data"]["text/html"])
+    return (
+        Path("nbs/site/demo.html")
+        .read_text(encoding="utf-8")
+        .format(
+            shows=re.findall(r"site_demo: *(.+)", cell.source)[0],
+            sentence=re.findall(r'data-value="([^"]*)"', picture)[0],
+            still=picture.partition("</p>")[2].removesuffix("</div>"),
+        )
+    )
+
+
 def prepare_cell(cell: Any) -> None:
     "The processor that `pyproject.toml` names in `doc_procs`."
     if cell.cell_type != "code" or not cell.get("source"):
         return
-    if "site_html" in cell.directives_:
-        still = "".join(cell.outputs[0]["data"]["text/html"]).partition("</p>")[2].removesuffix("</div>")
-        name = re.findall(r"site_html: *(\S+)", cell.source)[0]
-        cell.source = _raw(Path("nbs", name).read_text(encoding="utf-8").replace("{still}", still))
+    if "site_demo" in cell.directives_:
+        cell.source = _raw(_demo(cell))
         cell.cell_type = "markdown"
         del cell["outputs"], cell["execution_count"]
         return

@@ -12,17 +12,24 @@ import shutil
 import tarfile
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
+import regex
 from sentencepiece import SentencePieceProcessor
 
 from ..core.files import read_json, write_bytes
-from ..inference.exporting import export_model
-from ..text.tokenizer import Tokenizer
+from ..inference import protection, running_text, sentences, spans, typography
+from ..inference.onnx_graphs import export_onnx
+from ..inference.pretrained import read_card
+from ..inference.translator import RANKING_LENGTH_WEIGHT, Translator
+from .patterns import for_javascript
+from ..text.tokenizer import PLACEHOLDERS
 
 # %% ../../nbs/notebook/site_assets.ipynb #f5895d03
 _WANTED = {
     "katex": ["LICENSE", "dist/katex.min.*", "dist/fonts/*.woff2"],
     "onnxruntime-web": ["dist/ort.wasm.bundle.min.mjs", "dist/ort-wasm-simd-threaded.wasm"],
+    "sentencex-wasm": ["LICENSE", "sentencex_wasm.js", "sentencex_wasm_bg.wasm"],
 }
 
 
@@ -35,15 +42,48 @@ def _unpack(archives: Path, site: Path) -> None:
                     write_bytes(site / "site_libs" / package / name.removeprefix("dist/"), file.read())
 
 # %% ../../nbs/notebook/site_assets.ipynb #3edb044c
+def _text_rules(translator: Translator) -> dict[str, Any]:
+    "All that a model's text path knows. A name is the Python module's, without its underscore."
+    path = translator.text_path
+    named = {
+        name.lstrip("_"): x
+        for module in (spans, sentences, protection, running_text)
+        for name, x in vars(module).items()
+    }
+    patterns = {name: x for name, x in named.items() if isinstance(x, re.Pattern | regex.Pattern)}
+    patterns |= {"unknown": path.respell._unknown, "spans": path._find_spans._pattern}
+    unknown = path.respell._unknown.findall("".join(map(chr, [*range(0x20000), *range(0xE0000, 0xE0080)])))
+    return {
+        **{name: named[name] for name in ("PLACEHOLDERS", "PLACEHOLDERS_OF", "TWO_DIGITS", "MOST_SPANS", "SHORT")},
+        "patterns": {name: for_javascript(pattern) for name, pattern in patterns.items()},
+        "PAUSES": list(map(for_javascript, named["PAUSES"])),
+        "TITLES": sorted(named["TITLES"].get(translator.about.source, ())),
+        "QUOTES": "".join(typography._QUOTES),
+        "quotes": path.respell._quotes,
+        "nearest": {
+            character: near for character in unknown if (near := path.respell._nearest(character)) != character
+        },
+    }
+
+
 def _add_models(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    for system in ("cmlm", "mgmo"):
-        export_model(Path(f"europarl-fr-en-{system}"), folder / system, int8=True)
-    tokenizer = Tokenizer.load(folder / "cmlm")
+    for system in ("best", "cmlm", "mgmo"):
+        translator = Translator.load(name := f"europarl-fr-en-{system}", "cpu")
+        export_onnx(translator.model, folder / system, small=True)
+        about = translator.about.model_dump(include={"source", "length_ratio", "placeholders"})
+        about |= {"max_tokens": translator.model.max_tokens, "length_weight": RANKING_LENGTH_WEIGHT}
+        about |= {"bleu": read_card(name)["scores"]["bleu"], **_text_rules(translator)}
+        write_bytes(folder / system / "about.json", json.dumps(about).encode())
+    tokenizer = translator.tokenizer  # which the three share
     ids = list(range(len(tokenizer)))
-    scores = SentencePieceProcessor(model_proto=tokenizer.model).get_score(ids)
-    vocabulary = {"pieces": tokenizer.pieces(ids), "scores": scores, "repeatable": sorted(tokenizer.repeatable)}
-    write_bytes(folder / "vocabulary.json", json.dumps(vocabulary, ensure_ascii=False).encode())
+    vocabulary = {
+        "pieces": tokenizer.pieces(ids),
+        "scores": SentencePieceProcessor(model_proto=tokenizer.model).get_score(ids),
+        "repeatable": sorted(tokenizer.repeatable),
+        "placeholders": {character: tokenizer.encode(character)[-1] for character in PLACEHOLDERS},
+    }
+    write_bytes(folder / "vocabulary.json", json.dumps(vocabulary).encode())
 
 # %% ../../nbs/notebook/site_assets.ipynb #49469080
 _LEADS_TO = {"translate": "guides/pretrained.html", "CRT": "crt_bt.html", "MgMO": "mgmo.html", "CMLM": "nat_model.html"}

@@ -1,9 +1,15 @@
-// The first page's translator. What the visitor types only ever reaches the page as text nodes.
-import { Model, fetched } from "./model.js";
+// The box that takes typed text. What the visitor types only ever reaches the page as text nodes.
+import { Translator, fetched } from "./translator.js";
 import { Tokenizer } from "./tokenizer.js";
 
-const TITLES = { cmlm: "CMLM, trained by cross-entropy", mgmo: "The same, fine-tuned with MgMO" };
-const [input, status, results] = ["input", "status", "results"].map((part) => document.getElementById(`demo-${part}`));
+const TITLES = {
+  best: "best: CTC, fine-tuned by expected bigrams",
+  cmlm: "cmlm: trained by cross-entropy",
+  mgmo: "mgmo: that CMLM, fine-tuned with MgMO",
+};
+const parts = ["input", "examples", "status", "results"];
+const [input, examples, status, results] = parts.map((part) => document.getElementById(`demo-${part}`));
+const shows = input.parentElement.dataset.shows.split(" ");
 
 function element(tag, className, ...children) {
   const made = Object.assign(document.createElement(tag), { className });
@@ -11,57 +17,72 @@ function element(tag, className, ...children) {
   return made;
 }
 
-function token(text, probability, isRepeat) {
+function token({ text, probability, isRepeat }) {
   const shown = element(isRepeat ? "s" : "span", "token", text.trimStart());
   shown.style.setProperty("--confidence", probability);
   shown.title = `${Math.round(100 * probability)} % sure${isRepeat ? "; a repeat" : ""}`;
-  return text.startsWith(" ") ? [isRepeat ? element("s", "gap", " ") : " ", shown] : [shown];
+  return text.startsWith(" ") ? [" ", shown] : [shown];
 }
 
-function card(name, tokenizer, { ids, probabilities, milliseconds }) {
-  const repeats = tokenizer.repeats(ids);
-  const tokens = tokenizer.texts(ids).flatMap((text, at) => token(text, probabilities[at], repeats[at]));
-  const count = repeats.filter(Boolean).length;
-  const facts = `${count} repeat${count === 1 ? "" : "s"} · ${milliseconds.toFixed(0)} ms`;
-  const parts = [element("b", "", TITLES[name]), element("p", "translation", ...tokens), element("small", "", facts)];
-  return element("div", `result ${name}`, ...parts);
+/** A model's translation. Below a CMLM's stand its tokens, as it wrote them. */
+async function translationCard(name, translator, text) {
+  const started = performance.now();
+  const { line, tokens } = await translator.translate(text);
+  const facts = `${translator.about.bleu.toFixed(1)} BLEU on Europarl · ${(performance.now() - started).toFixed(0)} ms`;
+  const asWritten = tokens.length ? [element("p", "tokens", ...tokens.flatMap(token))] : [];
+  const content = [element("b", "", TITLES[name]), element("p", "translation", line), ...asWritten];
+  return element("div", `result ${name}`, ...content, element("small", "", facts));
 }
 
-async function show(tokenizer, models) {
-  const source = tokenizer.encode(input.value);
-  const { limit } = models.cmlm;
-  const fits = source.length > 0 && source.length <= limit;
+function subwordsCard(tokenizer, text) {
+  const ids = tokenizer.encode(text);
+  const stacks = ids.map((id) => element("span", "subword", tokenizer.pieces[id], element("small", "", String(id))));
+  return element("div", "result subwords", element("b", "", `${ids.length} tokens, above their ids`), element("p", "", ...stacks));
+}
+
+/** A function from text to a card. */
+async function load(name, tokenizer) {
+  if (name === "subwords") return (text) => subwordsCard(tokenizer, text);
+  const translator = await Translator.load(name, tokenizer);
+  await translator.translate("Bonjour à tous."); // the first run is slow, and would be timed
+  return (text) => translationCard(name, translator, text);
+}
+
+async function show(loaded) {
+  const text = input.value;
   const cards = [];
-  for (const [name, model] of fits ? Object.entries(models) : []) {
-    cards.push(card(name, tokenizer, await model.translate(source)));
-  }
+  for (const card of text.trim() ? loaded : []) cards.push(await card(text));
   results.replaceChildren(...cards);
-  if (fits) status.textContent = "Translated in your browser. Nothing that you type leaves it.";
-  else if (source.length) status.textContent = `That is ${source.length} tokens, and the models take ${limit}. Try one sentence.`;
-  else status.textContent = "Type a French sentence.";
+  const more = loaded.length < shows.length ? " The other models are loading." : "";
+  status.textContent = cards.length ? `Computed in your browser. Nothing that you type leaves it.${more}` : "Type a French sentence.";
 }
 
 function fail(error) {
-  status.textContent = `The models could not run in this browser (${error.message}). The translation below is a stored one.`;
-  input.disabled = true;
+  status.textContent = `A model could not run in this browser (${error.message}).`;
 }
 
 async function start() {
-  status.textContent = "Loading the models, about 24 MB. Meanwhile, here is a stored translation.";
+  status.textContent = "Loading. Meanwhile, here is a stored answer.";
   const tokenizer = new Tokenizer(await (await fetched("models/vocabulary.json")).json());
-  const models = {};
-  for (const name of Object.keys(TITLES)) {
-    models[name] = await Model.load(name);
-    await models[name].translate(tokenizer.encode("Bonjour.")); // the first run is slow, and would be timed
-  }
+  const loaded = [];
   let turn = Promise.resolve();
   let timer;
-  const update = () => (turn = turn.then(() => show(tokenizer, models)).catch(fail));
+  const update = () => (turn = turn.then(() => loaded.length && show([...loaded])).catch(fail));
   input.addEventListener("input", () => {
     clearTimeout(timer);
     timer = setTimeout(update, 120);
   });
-  update();
+  for (const example of examples.children) {
+    example.addEventListener("click", () => {
+      input.value = example.textContent;
+      update();
+    });
+  }
+  for (const name of shows) { // one by one, so that the first answer waits for the first model alone
+    loaded.push(await load(name, tokenizer));
+    examples.hidden = false;
+    await update();
+  }
 }
 
 start().catch(fail);

@@ -1,31 +1,42 @@
 // The package's Tokenizer, for a browser: byte-pair encoding with SentencePiece's rules.
+import { normalize, wordsOf } from "./strings.js";
+
 const FIRST_BYTE = 5; // after the five controls
 const FIRST_SUBWORD = FIRST_BYTE + 256;
 const SPACE = "\u2581";
-const WHITE_SPACE = /[\t-\r\x1c-\x20\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]+/; // Python's
 
-const wordsOf = (text) => text.normalize("NFC").split(WHITE_SPACE).filter(Boolean);
 const inBytes = (text) => [...new TextEncoder().encode(text)].map((byte) => FIRST_BYTE + byte);
 
 export class Tokenizer {
-  constructor({ pieces, scores, repeatable }) {
+  constructor({ pieces, scores, repeatable, placeholders }) {
     this.pieces = pieces;
     this.scores = scores;
     this.repeatable = new Set(repeatable);
+    this.placeholders = new Map(Object.entries(placeholders)); // each character's id
+    this.placeholderOf = new Map([...this.placeholders].map(([character, id]) => [id, character]));
+    this.spelt = new Map([[SPACE, inBytes(SPACE)], ...[...this.placeholders].map(([character, id]) => [character, [id]])]);
+    this.atSpelt = new RegExp(`([${[...this.spelt.keys()].join("")}])`, "u");
     this.ids = new Map(pieces.map((piece, id) => [piece, id]).slice(FIRST_SUBWORD));
   }
 
   /** The ids of a text. A literal ▁ is spelt in bytes, or it would come back as a space. */
   encode(text) {
-    return wordsOf(text).flatMap((word) => {
-      const [first, ...others] = word.split(SPACE);
-      return [...this.#merge(SPACE + first), ...others.flatMap((part) => [...inBytes(SPACE), ...this.#merge(part)])];
-    });
+    const encodeWord = (word) => ` ${word}`.split(this.atSpelt).flatMap((part) => this.spelt.get(part) ?? this.#merge(part));
+    return wordsOf(normalize(text)).flatMap(encodeWord);
+  }
+
+  /** One line of text, in which a placeholder is the character that `encode` takes for it. */
+  decode(ids) {
+    return normalize(this.texts(ids).join("").replaceAll("\0", " "));
+  }
+
+  isPlaceholder(text) {
+    return this.placeholders.has(text);
   }
 
   /** Start from characters, and keep joining the neighbours that make the subword of the highest score. */
   #merge(word) {
-    const symbols = [...word];
+    const symbols = [...word.replace(" ", SPACE)];
     for (;;) {
       let best = -1;
       let bestScore = -Infinity;
@@ -43,7 +54,8 @@ export class Tokenizer {
     const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
     return ids.map((id, at) => {
       if (id >= FIRST_SUBWORD) return this.pieces[id].replaceAll(SPACE, " ");
-      return decoder.decode(Uint8Array.of(id - FIRST_BYTE), { stream: ids[at + 1] < FIRST_SUBWORD });
+      const stream = ids[at + 1] < FIRST_SUBWORD && !this.placeholderOf.has(ids[at + 1]);
+      return this.placeholderOf.get(id) ?? decoder.decode(Uint8Array.of(id - FIRST_BYTE), { stream });
     });
   }
 

@@ -17,6 +17,7 @@ import mgmo_nb
 from mgmo_nb.notebook.examples import FRENCH
 from mgmo_nb.report.page import write_report
 from mgmo_nb.report.results import Results
+from mgmo_nb.text.europarl import europarl_pairs
 from mgmo_nb.text.grammar import toy_corpus
 
 SITE = ROOT / "_docs"
@@ -83,39 +84,96 @@ def test_the_reference_explains_each_argument_of_each_public_name(pages):
     assert not {*mgmo_nb.__all__, *arguments} - explained - {"self"}
 
 
-def kept_text(result):
-    return result.locator(".translation").evaluate(
-        "p => [...p.childNodes].filter(node => node.nodeName != 'S').map(node => node.textContent).join('').trim()"
-    )
-
-
-def test_the_first_page_translates_as_python_does(page, site):
+def test_the_first_page_translates_what_is_typed(page, site):
     page.goto(site)
     status, box = page.locator("#demo-status"), page.get_by_label("Type a French sentence")
-    expect(status).to_contain_text("Translated in your browser")
-    for sentence in ["Le débat est clos.", *FRENCH, "Je pense que nous devons agir maintenant."]:
-        box.fill("")
-        expect(status).to_have_text("Type a French sentence.")
-        box.press_sequentially(sentence[:3])
-        box.fill(sentence)
-        for name in ("cmlm", "mgmo"):
-            (expected,) = mgmo_nb.Translator.load(SITE / "site/models" / name).translate([sentence], raw=True)
-            result = page.locator(f".result.{name}")
-            expect(result.locator(".translation")).to_contain_text(expected.split()[-1])
-            assert kept_text(result) == expected
-    expect(result.locator("small")).to_have_text(re.compile(r"[1-9] repeats? · \d+ ms"))
-    shades = result.locator(".token").evaluate_all(
-        "all => all.map(x => Number(x.style.getPropertyValue('--confidence')))"
-    )
-    assert 0 < min(shades) < 0.9 < max(shades) <= 1
+    expect(page.locator(".result")).to_have_count(3)
+    expect(page.locator(".result").first).to_contain_text("27.8 BLEU")
+    page.get_by_role("button", name="350 voix").click()
+    for name in ("best", "cmlm", "mgmo"):
+        (expected,) = mgmo_nb.Translator.load(f"europarl-fr-en-{name}").translate([box.input_value()])
+        expect(page.locator(f".result.{name} .translation")).to_have_text(expected)
+        assert "350" in expected and "120" in expected
+    shades = page.locator(".cmlm .token").evaluate_all("all => all.map(x => +x.style.getPropertyValue('--confidence'))")
+    assert 0 < min(shades) < max(shades) <= 1
 
     box.fill("")
     expect(status).to_have_text("Type a French sentence.")
-    box.fill("<img src=x onerror=alert(1)> <b>gras</b>")
-    expect(status).to_contain_text("Translated")
+    box.fill("Un rapport <img src=x onerror=alert(1)> très <b>important</b>.")
+    expect(page.locator(".best .translation")).to_contain_text("<img src=x onerror=alert(1)>")
     assert not page.locator("#demo-results img, .translation b").count()
-    box.fill("mot " * 300)
-    expect(status).to_contain_text("the models take 256")
+
+
+def test_the_first_answer_does_not_wait_for_the_other_models(page, site):
+    page.route("**/cmlm/model.onnx", lambda route: None)  # never answered
+    page.goto(site)
+    page.get_by_label("Type a French sentence").fill("Le débat est clos.")
+    expect(page.locator(".best .translation")).to_have_text("The debate is closed.")
+
+
+@pytest.mark.parametrize("chapter, result", [("data", "subwords"), ("nat_model", "best"), ("mgmo", "mgmo")])
+def test_a_chapter_takes_typed_text(page, site, chapter, result):
+    page.goto(f"{site}/{chapter}.html")
+    page.get_by_label("Type a French sentence").fill("Le Parlement a voté en 1987.")
+    expect(page.locator(f".result.{result}")).to_contain_text(re.compile("1987|▁Parlement"))
+
+
+AS_PEOPLE_WRITE = """L’Union n’a pas d’autre choix.
+Il a dit : « nous sommes prêts ».
+Le ﬁnancement est dif\u00adfi\u200bcile — et le cœur du problème…
+Il y a 11 pays et 22 régions.
+Le texte a été adopté par 350 voix contre 120, soit 55 % avant 2030.
+Cela coûte 83,20 € depuis le 03/11/2027, selon le rapport A5-0123/2001.
+Le vote aura lieu le 1er mai à 15 heures.
+Je ne suis pas d'accord. La Commission doit retirer sa proposition. Merci !
+Le Dr. Martin a lu l'art. 5 du règlement, etc. et M. Dupont aussi.
+Nous avons choisi le plan B. Le Conseil est contre.
+« Pourquoi ? » demande-t-il. Nous sommes 15. Ils sont 3.
+NOUS DEVONS PROTÉGER LES CITOYENS DE L'UE.
+Écrivez à info@example.org ou lisez HTTPS://example.org/a_(b)?c=1. Le fichier est dans /etc/mgmo/a.ini.
+7
+Paris
+Bonjour
+?
+👍
+La réunion aura lieu à Łódź avec Иван Петров.
+Merci pour votre soutien 🙂 et bravo 👩🏽‍💻 ! Le débat est clos :)
+Merci, {name}, pour vos %d rapports et `ce_code` &amp; @vous.
+C'est <b>très important</b> et **très** urgent : [le rapport](http://example.org).
+<p>Le débat est clos.</p><P>Le vote aura lieu demain.</P>
+- Le débat est clos
+1. *Le débat*
+00:00:01,200 --> 00:00:03,900
+Die Kommission muss ihren Vorschlag zurückziehen.""".splitlines()
+AS_PEOPLE_WRITE += ["Nous devons agir, " * 70, " et ".join(map(str, range(100, 150)))]
+
+
+def in_the_page(page, site, system, lines):
+    page.goto(f"{site}/guides/install.html")
+    return page.evaluate(
+        """async ([system, lines]) => {
+            const { Translator } = await import("/site/translator.js");
+            const { Tokenizer } = await import("/site/tokenizer.js");
+            const vocabulary = await (await fetch("/site/models/vocabulary.json")).json();
+            const translator = await Translator.load(system, new Tokenizer(vocabulary));
+            const written = [];
+            for (const line of lines) written.push((await translator.translate(line)).line);
+            return written;
+        }""",
+        [system, lines],
+    )
+
+
+@pytest.mark.parametrize("system, lines", [("best", AS_PEOPLE_WRITE), ("mgmo", AS_PEOPLE_WRITE[:10])])
+def test_the_page_handles_text_as_python_does(page, site, system, lines):
+    expected = mgmo_nb.Translator.load(f"europarl-fr-en-{system}").translate(lines, hints=False)
+    assert in_the_page(page, site, system, lines) == expected
+
+
+def test_the_page_translates_the_test_set_as_python_does(page, site, data_dir):
+    lines = [source for source, _ in europarl_pairs("test", "fr", "en", data_dir)()][::18][:200]
+    expected = mgmo_nb.Translator.load("europarl-fr-en-best").translate(lines, hints=False)
+    assert in_the_page(page, site, "best", lines) == expected and len(lines) == 200
 
 
 def test_the_first_page_is_readable_without_its_models(page, site):
