@@ -3,7 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run lab docs pages test test-notebooks test-slow gpu-check lint export outputs
+.PHONY: run lab handout docs pages test test-notebooks test-slow gpu-check lint export outputs
 
 # The toy recipes' models are too small to gain from a second thread, so two of their stages run side by side.
 run: $(READY)
@@ -11,6 +11,10 @@ run: $(READY)
 
 lab: $(READY)
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/nbs/index.ipynb $(ARGS)
+
+# The chapters without their solutions, in handout/.
+handout: $(READY)
+	$(BIN)/python -c "from pathlib import Path; from mgmo_nb.notebook.handout import write_handout; write_handout(Path('nbs'), Path('handout'))"
 
 # The site, in _docs/. It shows the notebooks' stored outputs, so nothing is trained.
 # Given workers, Quarto would compile the theme again for each page.

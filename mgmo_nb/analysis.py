@@ -34,12 +34,14 @@ def segment_lengths(visible: Tensor) -> Tensor:
 # %% ../nbs/04_analysis.ipynb #c8f60c23
 @lru_cache(32)
 def granularities(lengths: tuple[int, ...], gamma: float, samples: int = 10_000) -> pd.DataFrame:
-    "The `share` of segments with each `granularity` from 1 to 20, in samples of the given lengths."
+    "The `share` of segments with each `granularity`, in samples of the given lengths. 21 stands for any over 20."
     drawn = torch.from_numpy(np.resize([T for T in lengths if 0 < T <= 512] or [1], samples))
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
         found = segment_lengths((all_masks(drawn) != PAD) & ~draw_masks(drawn, gamma))
-    return pd.DataFrame({"granularity": range(1, 21), "share": found.bincount(minlength=21)[1:21] / len(found)})
+    return pd.DataFrame(
+        {"granularity": range(1, 22), "share": found.clamp(max=21).bincount(minlength=22)[1:] / len(found)}
+    )
 
 # %% ../nbs/04_analysis.ipynb #30dc536a
 def bleu_by_length(sentences: pd.DataFrame, width: int = 10) -> pd.DataFrame:

@@ -333,7 +333,7 @@ class BackTranslation(Objective):
         memory = cast(LatentMemory, self.memories[side])
         memory.write(rows.to(memory.ids.device), latents.to(memory.ids.device))
 
-# %% ../nbs/03_crt_bt.ipynb #cabfb14d
+# %% ../nbs/03_crt_bt.ipynb #c43f3ea0
 def _choose_word(logits: Tensor, allowed: Tensor, given: Tensor, sampled: Tensor, settings: Variant) -> Tensor:
     "One step's `[B, V]` one-hots, with their gradient. Where `given` is not padding, it is the word."
     if settings.estimator == "gumbel":

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['MgmoSettings', 'mask_count', 'draw_masks', 'decoder_input', 'apply_masks', 'distinct_inputs', 'draw',
-           'drawn_log_probs', 'Draws', 'Samples', 'sample', 'compute_rewards', 'sample_weights', 'mgmo_loss', 'MgMO',
-           'clamp_lengths', 'add_boundaries', 'own_mask_baselines']
+           'drawn_log_probs', 'Draws', 'Samples', 'sample', 'compute_rewards', 'sample_weights', 'mgmo_loss',
+           'own_mask_baselines', 'MgMO', 'expected_bigrams', 'clipped_matches', 'BagOfNgramsLoss']
 
 # %% ../nbs/02_mgmo.ipynb #0a8ca91c
 from typing import Literal, NamedTuple
@@ -19,11 +19,11 @@ from .core.messages import MgmoError
 from .core.settings import Settings, suggest
 from .data import Batch
 from .metrics.rewards import REWARDS, Reward, make_reward
-from .models.teacher import with_end
 from .models.transformer import Encoded
 from .nat_model import CMLM, LENGTH_WEIGHT, all_masks, choose_positions, length_loss
+from .objectives.authors_code import add_boundaries, clamp_lengths
 from .objectives.objective import Objective
-from .text.tokenizer import BOS, EOS, MASK, PAD, Tokenizer
+from .text.tokenizer import MASK, PAD, Tokenizer
 
 # %% ../nbs/02_mgmo.ipynb #3c0ce051
 class MgmoSettings(Settings):
@@ -187,7 +187,7 @@ def compute_rewards(
     hypotheses = hypotheses.flatten(0, 1)
     references = references.flatten(0, 1)
     if boundaries:
-        hypotheses, references = add_boundaries(hypotheses, references, strategy)
+        hypotheses, references = add_boundaries(hypotheses, references, _STRATEGIES[strategy].masks_reward)
     return reward(hypotheses, references).view(keep.shape[:2]), keep
 
 # %% ../nbs/02_mgmo.ipynb #b6825a1c
@@ -209,6 +209,25 @@ def mgmo_loss(token_log_probs: Tensor, length_log_probs: Tensor, keep: Tensor, r
     q = sample_weights(token_log_probs, length_log_probs, keep, alpha)
     return -(q * rewards.detach()).sum(-1).mean()
 
+# %% ../nbs/02_mgmo.ipynb #ef2c80d3
+def own_mask_baselines(
+    draws: Draws, reference: Tensor, rewards: Tensor, reward: Reward, settings: MgmoSettings
+) -> Tensor:
+    "For each of the `[B, K]` samples, what other samples of its sentence earn under its mask."
+    K = rewards.shape[1]
+    unmasked = ~(draws.chosen.any(-1) & _STRATEGIES[settings.strategy].masks_reward)
+    others = unmasked.sum(1, keepdim=True) - 1
+    baselines = ((rewards * unmasked).sum(1, keepdim=True) - rewards) / others.clamp(min=1)
+
+    b, k = torch.where(~unmasked | (others == 0))
+    if len(b):
+        next_samples = (k[:, None] + torch.arange(1, min(5, K), device=k.device)) % K  # [N, 4]
+        tokens = draws.tokens[b[:, None], next_samples]
+        under_its_mask = Draws(tokens, draws.chosen[b, k][:, None].expand_as(tokens))
+        theirs, _ = compute_rewards(under_its_mask, reference[b], settings.strategy, reward, settings.boundaries)
+        baselines[b, k] = theirs.mean(1)
+    return baselines
+
 # %% ../nbs/02_mgmo.ipynb #c163f2eb
 class MgMO(Objective):
     "The fine-tuning loss, by the fast path."
@@ -227,12 +246,12 @@ class MgMO(Objective):
         rewards, keep = compute_rewards(
             samples.draws, batch.target, settings.strategy, self.reward, settings.boundaries
         )
-        loss = mgmo_loss(samples.token_log_probs, samples.length_log_probs, keep, rewards, settings.alpha)
         share = len(batch.source) / batch.sentences
-        reward = -loss * share
+        q = sample_weights(samples.token_log_probs, samples.length_log_probs, keep, settings.alpha)
+        reward = (q * rewards).sum(-1).mean() * share  # only to watch
         if settings.own_mask_baseline:
-            advantages = rewards - own_mask_baselines(samples.draws, batch.target, rewards, self.reward, settings)
-            loss = mgmo_loss(samples.token_log_probs, samples.length_log_probs, keep, advantages, settings.alpha)
+            rewards = rewards - own_mask_baselines(samples.draws, batch.target, rewards, self.reward, settings)
+        loss = mgmo_loss(samples.token_log_probs, samples.length_log_probs, keep, rewards, settings.alpha)
         length = length_loss(length_log_probs, batch)
         return {
             "loss": settings.weight * (loss * share) + LENGTH_WEIGHT * length,
@@ -240,46 +259,35 @@ class MgMO(Objective):
             "length_loss": length,
         }
 
-# %% ../nbs/02_mgmo.ipynb #75b37201
-def clamp_lengths(length_log_probs: Tensor, reference: Tensor, window: int) -> Tensor:
-    "The distribution of a length that is drawn and then clamped to within `window` of the `[B, T]` reference's."
-    centre = (reference != PAD).sum(1, keepdim=True)
-    lengths = torch.arange(length_log_probs.shape[1], device=reference.device)
-    clamped = lengths.clamp(centre - window, centre + window).clamp(max=len(lengths) - 1)
-    p = torch.zeros_like(length_log_probs).scatter_add(1, clamped, length_log_probs.exp())
-    return p.clamp(min=1e-30).log().masked_fill(p == 0, -torch.inf)
+# %% ../nbs/02_mgmo.ipynb #480c6ff2
+def expected_bigrams(p: Tensor) -> Tensor:
+    """The expected count of each of the reference's bigrams, `[B, U − 1]`.
 
-# %% ../nbs/02_mgmo.ipynb #e8365e33
-def add_boundaries(hyp: Tensor, ref: Tensor, strategy: str) -> tuple[Tensor, Tensor]:
-    "`[N, T]` samples and their `[N, S]` references, as the authors' code hands them to the reward."
-    length = (hyp != PAD).sum(1, keepdim=True)
-    is_short = length < (ref != PAD).sum(1, keepdim=True)
-    ref = with_end(ref)
-    if _STRATEGIES[strategy].masks_reward:
-        unreached = torch.arange(ref.shape[1], device=ref.device) >= length
-        ref = ref.masked_fill(unreached & (ref != PAD), MASK)
-        hyp = F.pad(hyp, (0, 1), value=PAD).scatter(1, length, MASK)
-        start = MASK
-    else:
-        ref = ref.masked_fill((ref == EOS) & ~is_short, PAD)
-        start = BOS
-    return F.pad(hyp, (1, 0), value=start), F.pad(ref, (1, 0), value=start)
+    `p[b, t, u]` is the probability that slot `t` holds the reference's token `u`, and 0 at a slot of padding.
+    """
+    return (p[:, :-1, :-1] * p[:, 1:, 1:]).sum(1)
 
-# %% ../nbs/02_mgmo.ipynb #f6b083c2
-def own_mask_baselines(
-    draws: Draws, reference: Tensor, rewards: Tensor, reward: Reward, settings: MgmoSettings
-) -> Tensor:
-    "For each of the `[B, K]` samples, what other samples of its sentence earn under its mask."
-    K = rewards.shape[1]
-    unmasked = ~(draws.chosen.any(-1) & _STRATEGIES[settings.strategy].masks_reward)
-    others = unmasked.sum(1, keepdim=True) - 1
-    baselines = ((rewards * unmasked).sum(1, keepdim=True) - rewards) / others.clamp(min=1)
+# %% ../nbs/02_mgmo.ipynb #998cc023
+def clipped_matches(expected: Tensor, reference: Tensor) -> Tensor:
+    "The `[B]` matches, given the `[B, U − 1]` expected counts of the bigrams of a `[B, U]` reference."
+    same_token = reference[:, :, None] == reference[:, None]
+    in_reference = (same_token[:, :-1, :-1] & same_token[:, 1:, 1:]).sum(-1)
+    share = expected.minimum(in_reference) / in_reference  # a bigram that stands twice is summed twice
+    return share.where(reference[:, 1:] != PAD, 0).sum(1)
 
-    b, k = torch.where(~unmasked | (others == 0))
-    if len(b):
-        next_samples = (k[:, None] + torch.arange(1, min(5, K), device=k.device)) % K  # [N, 4]
-        tokens = draws.tokens[b[:, None], next_samples]
-        under_its_mask = Draws(tokens, draws.chosen[b, k][:, None].expand_as(tokens))
-        theirs, _ = compute_rewards(under_its_mask, reference[b], settings.strategy, reward, settings.boundaries)
-        baselines[b, k] = theirs.mean(1)
-    return baselines
+# %% ../nbs/02_mgmo.ipynb #be90e306
+class BagOfNgramsLoss(Objective):
+    "Minus the expected bigram matches for each target token, with the CMLM's length loss."
+
+    def __init__(self, model: CMLM) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        real = batch.target != PAD
+        encoded = self.model.encode(batch.source)
+        log_probs = self.model.token_log_probs(self.model(encoded, batch.target.masked_fill(real, MASK)))  # [B, U, V]
+        p = log_probs.gather(2, batch.target[:, None].expand(-1, real.shape[1], -1)).exp() * real[..., None]
+        matches = clipped_matches(expected_bigrams(p), batch.target).sum() / batch.tokens
+        length = length_loss(self.model.length_log_probs(encoded), batch)
+        return {"loss": -matches + LENGTH_WEIGHT * length, "matches": matches, "length_loss": length}

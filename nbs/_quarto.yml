@@ -45,28 +45,21 @@ website:
           - guides/own_data.ipynb
           - guides/thesis.ipynb
           - guides/runs.ipynb
-          - guides/long_runs.ipynb
           - guides/recipes.ipynb
-          - guides/scaling.ipynb
-          - guides/own_objective.ipynb
           - guides/extending.ipynb
-          - guides/exports.ipynb
           - guides/api.ipynb
           - guides/layers.ipynb
       - section: Results
         contents:
-          - guides/europarl.ipynb
-          - guides/results.ipynb
-          - guides/bt_results.ipynb
+          - guides/mgmo_results.ipynb
+          - guides/crt_results.ipynb
           - guides/speed.ipynb
       - section: Beyond the papers
         contents:
+          - objectives/bigrams.ipynb
           - objectives/glat.ipynb
           - objectives/oaxe.ipynb
-          - models/ctc.ipynb
           - objectives/ctc_mo.ipynb
           - training/muon.ipynb
-          - guides/best.ipynb
-          - guides/estimators.ipynb
 
 metadata-files: [nbdev.yml]

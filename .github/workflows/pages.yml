@@ -23,6 +23,8 @@ jobs:
         with:
           version: 1.9.38
       - run: make docs
+        env:
+          SOURCE_URL: ${{ github.server_url }}/${{ github.repository }}
       - uses: actions/upload-pages-artifact@v3
         with:
           path: _docs

@@ -120,7 +120,7 @@ def export_teacher(model: Teacher, pieces: Sequence[str], folder: Path, int8: bo
 
 def write_vocabulary_map(shortlist: np.ndarray, pieces: Sequence[str], folder: Path) -> None:
     "A shortlist in the engine's form: a line for each source token, after one for those that any sentence may have."
-    rows = {"": shortlist[:FIRST_TOKEN].flatten()}
+    rows = {"": shortlist[:FIRST_TOKEN].flatten().tolist()}
     rows |= {pieces[token]: [token, *shortlist[token]] for token in range(FIRST_TOKEN, len(pieces))}
     lines = (f"{source}\t{' '.join(pieces[token] for token in row if token)}" for source, row in rows.items())
     write_lines(folder / "vmap.txt", lines)

@@ -21,10 +21,9 @@ from .backend import ModelMetadata
 from .export_folder import is_export
 from .huggingface_settings import is_huggingface
 from .pretrained import find_model
-from ..models.ctc import CTC
 from ..models.teacher import Teacher
 from ..models.transformer import ModelSettings, Transformer
-from ..nat_model import CMLM
+from ..nat_model import CMLM, CTC
 from ..text.cleaning import CleaningSettings
 from ..text.tokenizer import Tokenizer
 

@@ -26,9 +26,9 @@ from mgmo_nb.inference.onnx_layers import (
     first_rows,
     linear_node,
 )
-from ..models.ctc import BLANK, CTC
+from ..models.ctc import BLANK
 from ..models.transformer import Transformer
-from ..nat_model import CMLM
+from ..nat_model import CMLM, CTC
 from ..text.tokenizer import FIRST_TOKEN, MASK, PAD
 
 # %% ../../nbs/inference/onnx_graphs.ipynb #35f0467c

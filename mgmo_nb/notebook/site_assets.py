@@ -7,10 +7,12 @@ __all__ = ['add_assets']
 
 # %% ../../nbs/notebook/site_assets.ipynb #6461bdb3
 import json
+import os
 import re
 import shutil
 import tarfile
 from fnmatch import fnmatch
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -86,23 +88,41 @@ def _add_models(folder: Path) -> None:
     write_bytes(folder / "vocabulary.json", json.dumps(vocabulary).encode())
 
 # %% ../../nbs/notebook/site_assets.ipynb #49469080
-_LEADS_TO = {"translate": "guides/pretrained.html", "CRT": "crt_bt.html", "MgMO": "mgmo.html", "CMLM": "nat_model.html"}
-_LEADS_TO |= {"install": "guides/install.html", "train": "guides/own_data.html", "CTC": "models/ctc.html"}
+_LEADS_TO = {
+    "guides/pretrained.html": "translate",
+    "guides/api.html": "translate, in Python",
+    "guides/install.html": "install",
+    "guides/own_data.html": "train",
+    "nat_model.html": "CMLM",
+    "nat_model.html#ctc-slots-to-spare": "CTC",
+    "mgmo.html": "MgMO",
+    "mgmo.html#cross-entropy-prefers-the-worse-sentence": "GLEU",
+    "crt_bt.html": "CRT",
+}
 
 
 def _focus_search(site: Path) -> None:
-    sidebar = re.findall(
-        r'href="\./([^"]+)" class="sidebar-item-text', (site / "index.html").read_text(encoding="utf-8")
-    )
+    first_page = (site / "index.html").read_text(encoding="utf-8")
+    sidebar = re.findall(r'href="\./([^"]+)" class="sidebar-item-text', first_page)
     entries = [entry for entry in read_json(site / "search.json") if entry["href"].partition("#")[0] in sidebar]
-    tops = {entry["href"]: entry for entry in entries}
-    for word, page in _LEADS_TO.items():
-        tops[page]["section"] = word
+    for entry in entries:
+        entry["text"] = entry["text"].replace("Skip to the content", "").strip()
+    by_address = {entry["href"]: entry for entry in entries}
+    for address, word in _LEADS_TO.items():
+        by_address[address]["section"] = word
     write_bytes(site / "search.json", json.dumps(entries).encode())
 
 
+def _link_to_source(site: Path, address: str) -> None:
+    link = f'<p class="source-link"><a href="{escape(address)}">The source of these pages</a></p>\n</main>'
+    for page in site.rglob("*.html"):
+        write_bytes(page, page.read_bytes().replace(b"</main>", link.encode()))
+
+
 def add_assets(site: str | Path, archives: str | Path) -> None:
-    "Complete a rendered `site`, given a folder of npm's `archives`."
+    "Complete a rendered `site`, given a folder of npm's `archives`. Each page links to the `SOURCE_URL`, if one is set."
     _unpack(Path(archives), Path(site))
     _add_models(Path(site, "site/models"))
     _focus_search(Path(site))
+    if address := os.environ.get("SOURCE_URL"):
+        _link_to_source(Path(site), address)

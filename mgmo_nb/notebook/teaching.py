@@ -6,13 +6,15 @@
 __all__ = ['expect', 'exercise', 'Curves', 'prose', 'spoken']
 
 # %% ../../nbs/notebook/teaching.ipynb #2712c6e8
-from collections.abc import Callable
-from functools import wraps
+import io
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from html import escape
 from inspect import cleandoc
 from typing import Any
 
 import pandas as pd
+import torch._dynamo  # noqa: F401  An optimiser would import it, and an interrupt in the middle of that spoils the kernel.
 from IPython.display import Markdown, display
 
 from ..core.messages import in_notebook
@@ -23,6 +25,9 @@ from ..report.plots import plot_curves
 from ..report.theme import Plot
 
 # %% ../../nbs/notebook/teaching.ipynb #27852b98
+_RIGHT = "That is right."
+
+
 def expect(holds: object, claim: str) -> None:
     "Assert something. The `claim` says what was expected, and why."
     if holds:
@@ -33,21 +38,37 @@ def expect(holds: object, claim: str) -> None:
     display(Html(f'<p class="unmet" style="{look}"><b>Not as the chapter expects.</b> {escape(claim)}</p>'))
 
 
-def exercise(check: Callable[[Any], None]) -> Callable[[Any], None]:
-    "Marks the check of an answer. An answer that is `...`, or raises `NotImplementedError`, is not given yet."
+class exercise:
+    """Marks the check of an answer. A wrong one gets the check's hint, and no traceback, which could give it away.
 
-    @wraps(check)
-    def checked(answer: Any) -> None:
+    An answer that is `...`, or raises `NotImplementedError`, is not given yet.
+    """
+
+    def __init__(self, check: Callable[[Any], None]) -> None:
+        self._check = check
+
+    def _verdict(self, answer: Any) -> str:
         try:
             if answer is ...:
                 raise NotImplementedError
-            check(answer)
+            self._check(answer)
         except NotImplementedError:
-            print("Not answered yet.")
-        else:
-            print("That is right.")
+            return "Not answered yet."
+        except AssertionError as hint:
+            return f"Not yet. {hint}"
+        except Exception as error:
+            return f"Not yet. Checking your answer raised {type(error).__name__}: {error}"
+        return _RIGHT
 
-    return checked
+    def __call__(self, answer: Any) -> None:
+        print(self._verdict(answer))
+
+    def solution(self, answer: Any, wrong: Sequence[Any]) -> None:
+        "In silence, make sure that the check takes this answer, and none of the `wrong` ones."
+        with redirect_stdout(io.StringIO()):
+            verdict, *others = map(self._verdict, [answer, *wrong])
+        expect(verdict == _RIGHT, f"The solution should pass its check. {verdict}")
+        expect(others and _RIGHT not in others, "The check should refuse each wrong answer.")
 
 # %% ../../nbs/notebook/teaching.ipynb #4baa0304
 class Curves:

@@ -24,7 +24,7 @@ class Html:
         return "(a table in HTML)"
 
 
-_CELL = "padding:2px 6px;text-align:left;white-space:nowrap;border:0;"
+_CELL = "padding:2px 4px;text-align:left;white-space:nowrap;border:0;"
 
 
 def _shade(shade: float) -> str:
@@ -49,14 +49,14 @@ def token_table(
     caption: str = "",
     struck: Mapping[str, Container[int]] | None = None,
 ) -> Html:
-    """Named rows of tokens, with `shades` from 0 to 1, a note beside the name, and a rule above every `group` rows.
+    """Named rows of tokens, with `shades` from 0 to 1, a note below the name, and a rule above every `group` rows.
 
     The tokens at a row's `struck` positions are struck out.
     """
     lines = []
     for n, (name, tokens) in enumerate(rows.items()):
-        cells = [f'<th style="{_CELL}">{escape(name)}</th>']
-        cells += [f'<td style="{_CELL}font-style:italic">{escape(notes.get(name, ""))}</td>'] if notes else []
+        note = f'<br><small style="font-weight:normal">{escape(notes[name])}</small>' if notes and name in notes else ""
+        cells = [f'<th style="{_CELL}">{escape(name)}{note}</th>']
         cells += [
             _cell(token, shades[name][t] if shades else 0, t in (struck or {}).get(name, ()))
             for t, token in enumerate(tokens)

@@ -136,7 +136,7 @@ class Explorer(ipywidgets.VBox):
         )
         if not fields:
             typed = "".join(x for x in self._first.values() if isinstance(x, str))  # for the site's own box
-            return f'<div data-value="{escape(typed)}"><p>{_NOTE}</p><div>{self._still}</div></div>'
+            return f'<div data-value="{escape(typed)}"><p class="lab-only">{_NOTE}</p><div>{self._still}</div></div>'
         packed = b64encode(gzip.compress(json.dumps(frames).encode(), mtime=0)).decode()
         stored = f'data-frames="{packed}" data-controls="{escape(fields)}"'
         return f'<div class="explorer" {stored}><p>{_NOTE}</p><div>{self._still}</div></div>{_SCRIPT}'

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..data import Batch
-from ..models.ctc import BLANK, CTC, labels, log_likelihood, slots_of
+from ..models.ctc import BLANK
 from ..models.transformer import Encoded
-from ..nat_model import choose_positions
+from ..nat_model import CTC, choose_positions, labels, log_likelihood, slots_of
 from .cross_entropy import sampled_logits
 from .objective import Objective
 from ..text.tokenizer import MASK, PAD

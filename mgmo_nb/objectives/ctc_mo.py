@@ -12,7 +12,8 @@ from torch import Tensor
 from ..data import Batch
 from ..metrics.rewards import make_reward
 from ..mgmo import MgmoSettings, draw, mgmo_loss
-from ..models.ctc import CTC, collapse, slots_of
+from ..models.ctc import collapse
+from ..nat_model import CTC, slots_of
 from .objective import Objective
 from ..text.tokenizer import PAD, Tokenizer
 

@@ -92,6 +92,7 @@ _MGMO = [
     _Claim("Rewards beat that control with both lengths tuned", "none: our control", _tuned("mo", "xe_control")),
     _Claim("Masking the samples adds to it", "Table 1: +1.2 to +1.7, p < 0.01", _between("mgmo", "mo")),
     _Claim("… with both lengths tuned", "none: our control", _tuned("mgmo", "mo")),
+    _Claim("MgMO beats the closed form", "Table 1: a baseline", _tuned("mgmo", "bon")),
     _Claim("MgMO beats glancing", "Table 1: +0.5 to +1.7", _between("mgmo", "glat")),
     _Claim("MgMO beats OaXE", "one of its baselines", _between("mgmo", "oaxe")),
     _Claim("Showing part of the reference helps", "Table 3: +0.5 to +0.7", _strategy("P&C", "N&C")),

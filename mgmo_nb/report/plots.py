@@ -14,7 +14,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from .theme import BLUE, GREEN, GREY, ORANGE, PURPLE, Plot, system_colours, themed
+from .theme import BLUE, GREEN, GREY, ORANGE, PURPLE, WIDTH, Plot, system_colours, themed
 
 # %% ../../nbs/report/plots.ipynb #775f50ad
 @themed()
@@ -46,11 +46,11 @@ def plot_scores(scores: pd.DataFrame) -> Plot:
     colours = system_colours(scores.system)
     ways = scores.groupby("direction", sort=False)
     plot = Plot(
-        3.4 + 3 * len(ways),
-        1 + 0.28 * len(scores.groupby(["system", "decoding"])),
+        WIDTH,
+        len(ways) * (0.9 + 0.22 * len(scores.groupby(["system", "decoding"]))),
         "BLEU, with its interval, for each system.",
     )
-    panels = plot.subplots(1, len(ways), sharey=True, squeeze=False)[0]
+    panels = plot.subplots(len(ways), squeeze=False)[:, 0]
     for axes, (direction, rows) in zip(panels, ways, strict=True):
         labels = []
         for y, ((system, decoding), seeds) in enumerate(rows.groupby(["system", "decoding"], sort=False)):
@@ -68,7 +68,7 @@ def plot_scores(scores: pd.DataFrame) -> Plot:
 @themed()
 def plot_lines(table: pd.DataFrame, x: str, y: str) -> Plot:
     "Column `y` against column `x`, for each `line`."
-    plot = Plot(5.5, 3, f"{y} against {x}, for {' and '.join(map(str, table.line.unique()))}.")
+    plot = Plot(WIDTH, 3, f"{y} against {x}, for {' and '.join(map(str, table.line.unique()))}.")
     axes = plot.subplots()
     colours = dict(zip(table.line.unique(), cycle([BLUE, ORANGE, GREEN, PURPLE])))
     sns.lineplot(table, x=x, y=y, hue="line", style="line", palette=colours, markers=True, errorbar=None, ax=axes)
@@ -105,7 +105,7 @@ def plot_alternatives(table: pd.DataFrame) -> Plot:
 def plot_lengths(table: pd.DataFrame) -> Plot:
     "The `probability` of each `length`."
     plot = Plot(
-        5, 2.2, f"The probability of each length; the likeliest is {table.length.iloc[table.probability.argmax()]}."
+        WIDTH, 2.2, f"The probability of each length; the likeliest is {table.length.iloc[table.probability.argmax()]}."
     )
     axes = plot.subplots()
     axes.bar(table.length, table.probability, color=BLUE)
@@ -116,15 +116,14 @@ def plot_lengths(table: pd.DataFrame) -> Plot:
 @themed()
 def plot_padding(table: pd.DataFrame) -> Plot:
     "For each `way` of batching, a bar for each sentence: its `length`, `padded` to the longest of its `batch`."
-    plot = Plot(8, 2.6, "Sentences in their batches, with the padding that each way of batching needs.")
-    panels = plot.subplots(1, table.way.nunique(), sharey=True, squeeze=False)[0]
+    plot = Plot(WIDTH, 4, "Sentences in their batches, with the padding that each way of batching needs.")
+    panels = plot.subplots(table.way.nunique(), sharey=True, squeeze=False)[:, 0]
     for axes, (way, rows) in zip(panels, table.groupby("way", sort=False), strict=True):
         x = rows.reset_index().index + 2 * rows.batch.to_numpy()
         axes.bar(x, rows.padded, 1, color=ORANGE, alpha=0.5, linewidth=0, label="padding")
         axes.bar(x, rows.length, 1, color=BLUE, linewidth=0, label="tokens")
         waste = 1 - rows.length.sum() / rows.padded.sum()
-        axes.set(title=f"{way}: {waste:.0%} padding", xlabel="sentences, batch by batch", xticks=[])
-    panels[0].set_ylabel("length")
+        axes.set(title=f"{way}: {waste:.0%} padding", xlabel="sentences, batch by batch", ylabel="length", xticks=[])
     panels[-1].legend(loc="upper left")
     return plot
 
@@ -132,7 +131,7 @@ def plot_padding(table: pd.DataFrame) -> Plot:
 @themed()
 def plot_sample_gradients(table: pd.DataFrame) -> Plot:
     "Each sample's `push` against its `reward`, marked by whether it has `hidden` tokens."
-    plot = Plot(5.5, 3.2, "The push on each sample against its reward, for masked and for whole samples.")
+    plot = Plot(WIDTH, 3.2, "The push on each sample against its reward, for masked and for whole samples.")
     axes = plot.subplots()
     kinds = {"nothing masked": BLUE, "partly masked": ORANGE}
     kind = (table.hidden > 0).map(dict(enumerate(kinds)).get).rename("sample")

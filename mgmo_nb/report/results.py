@@ -130,7 +130,7 @@ class Results:
             row["brevity penalty"] = f"{brevity_penalty(seeds.length_ratio.to_numpy()).mean():.2f}"
             row["accepted %"] = f"{mean.accepted:.1f}" if pd.notna(mean.get("accepted")) else ""
             row |= {name: f"{mean[name]:.4g}" if pd.notna(mean[name]) else "" for name in added}
-            row["training"] = self.training_time(row["system"])
+            row["training"] = self.training_time(str(row["system"]))
             rows.append(row)
         return _without_idle_columns(pd.DataFrame(rows))
 

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from .theme import BLUE, GREY, ORANGE, Plot, system_colours, themed
+from .theme import BLUE, GREY, ORANGE, WIDTH, Plot, system_colours, themed
 
 # %% ../../nbs/report/speed.ipynb #dd27c553
 @themed()
@@ -44,7 +44,7 @@ def plot_speed(table: pd.DataFrame) -> Plot:
 @themed()
 def plot_latency(table: pd.DataFrame) -> Plot:
     "`bleu` against `ms`, with a line through the `way`s of each `run`'s `system`. The best of each way is named."
-    plot = Plot(8, 4.6, "Test BLEU against the time for one sentence, for each system and way of decoding.")
+    plot = Plot(WIDTH, 4.2, "Test BLEU against the time for one sentence, for each system and way of decoding.")
     colours = system_colours(table.system)
     runs = list(table.run.unique())
     axes = plot.subplots()
@@ -59,12 +59,12 @@ def plot_latency(table: pd.DataFrame) -> Plot:
         axes.plot(rows.ms, rows.bleu, marker=marker, color=colour, linewidth=1, markersize=5, label=label, **look)
     for row in table.sort_values("bleu").drop_duplicates("way", keep="last").to_dict("records"):
         alone = ((table.run == row["run"]) & (table.system == row["system"])).sum() == 1
-        way = row["way"].replace(", ", ",\n")
+        way = row["way"].removeprefix("CTranslate2, ")
         (shift, side) = ((6, -3), "left") if alone else ((4, 5), "right")
         axes.annotate(way, (row["ms"], row["bleu"]), shift, textcoords="offset points", ha=side, size=8)
     axes.set(xscale="log", xlabel="milliseconds for one sentence", ylabel="test BLEU")
     axes.margins(0.2, 0.1)
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=StrMethodFormatter("{x:g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
-    plot.legend(loc="outside right upper")
+    plot.legend(loc="outside upper left", ncols=3)
     return plot

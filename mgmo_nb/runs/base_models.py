@@ -17,7 +17,7 @@ from ..inference.ctranslate import has_ctranslate2, need_ctranslate2
 from ..inference.hub import download_ours
 from ..inference.huggingface_settings import HuggingFaceSettings, is_huggingface
 from ..inference.model_folder import KINDS
-from ..models.ctc import CTC
+from ..nat_model import CTC
 from ..objectives.ctc import CTCLoss
 from ..pipeline.stage import Stage
 from .recipe import Recipe

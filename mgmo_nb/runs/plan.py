@@ -19,12 +19,12 @@ from ..crt_bt import BT_SYSTEMS, BackTranslation, variant
 from ..inference.model_folder import KINDS
 from ..metrics.added import METRICS
 from ..metrics.words import bleu_metric, has_own_tokenizer, is_unspaced
-from ..mgmo import MgMO, MgmoSettings
+from ..mgmo import BagOfNgramsLoss, MgMO, MgmoSettings
 from ..models.language_model import LanguageModel
 from ..models.teacher import Teacher
 from ..nat_model import CMLMLoss
 from ..objectives.adaptation import AdaptationLoss
-from ..objectives.bigrams import BagOfNgramsLoss, BigramF1Loss
+from ..objectives.bigrams import BigramF1Loss
 from ..objectives.cross_entropy import CrossEntropyLoss, LanguageModelLoss
 from ..objectives.ctc import CTCLoss
 from ..objectives.ctc_mo import CTCMO

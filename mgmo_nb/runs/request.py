@@ -52,7 +52,7 @@ def _with_languages(recipe: str | Path, changes: dict[str, Any]) -> dict[str, An
     known = load_recipe(recipe, texts)
     if not known.run.base_model or (known.data.source and known.data.target):
         return changes
-    about = load_model(known.run.base_model)[2]
+    about = load_model(Path(known.run.base_model))[2]
     return changes | {
         "data.source": known.data.source or about.source,
         "data.target": known.data.target or about.target,

@@ -8,6 +8,7 @@ __all__ = ['estimated_tokens', 'sizes']
 # %% ../../nbs/runs/sizing.ipynb #844e2114
 import math
 from itertools import islice
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -34,7 +35,7 @@ def _stage(tokens: float, seen: float, batch: int, dropout: bool = True) -> dict
 def _size_of_model(recipe: Recipe, tokens: float, gpu: bool) -> dict[str, Any]:
     "That of a teacher of ours, if one is given, since its students start from its weights."
     if (name := recipe.run.teacher_model) and not is_huggingface(name):
-        return dict(load_model(name)[0].size)
+        return dict(load_model(Path(name))[0].size)
     width = 128 if not gpu or tokens < 200_000 else 256 if tokens < 20_000_000 else 512
     layers = 3 if width == 128 else 6
     heads = max(4, width // 64)

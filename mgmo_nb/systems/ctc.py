@@ -15,8 +15,8 @@ from pydantic import Field
 from ..core.messages import say
 from ..inference.backend import ModelMetadata
 from ..inference.translator import Translator
-from ..models.ctc import CTC
 from ..models.transformer import ModelSettings
+from ..nat_model import CTC
 from ..objectives.ctc import CTCLoss
 from ..pipeline.stage import Job, distributed
 from .baselines import GlancingSettings

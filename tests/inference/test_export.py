@@ -20,10 +20,9 @@ from mgmo_nb.inference.onnx_backend import OnnxBackend
 from mgmo_nb.inference.onnx_graphs import export_onnx
 from mgmo_nb.inference.torch_backend import TorchBackend
 from mgmo_nb.metrics.scores import corpus_bleu
-from mgmo_nb.models.ctc import CTC
 from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.transformer import ModelSettings
-from mgmo_nb.nat_model import CMLM
+from mgmo_nb.nat_model import CMLM, CTC
 
 AWKWARD = ["", " ", "☃ <mask> </s> 2000 ½", "The\u00a0Tu\u0308r\tis\u2028red.", "a", "The man found the key. " * 40]
 

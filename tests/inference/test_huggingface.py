@@ -51,7 +51,9 @@ def marian(folder, pairs):
     sides = [pieces(folder, name, lines) for name, lines in zip(["en", "de"], zip(*pairs, strict=True), strict=True)]
     vocabulary = dict.fromkeys(["</s>", "<unk>", *(piece for side in sides for piece, _ in side), "<pad>"])
     (folder / "v.json").write_text(json.dumps({piece: n for n, piece in enumerate(vocabulary)}))
-    words = transformers.MarianTokenizer(str(folder / "en.model"), str(folder / "de.model"), str(folder / "v.json"), source_lang="en", target_lang="de")
+    words = transformers.MarianTokenizer(
+        str(folder / "en.model"), str(folder / "de.model"), str(folder / "v.json"), source_lang="en", target_lang="de"
+    )
     ids = dict.fromkeys(["pad_token_id", "decoder_start_token_id"], words.pad_token_id) | {"eos_token_id": 0}
     config = transformers.MarianConfig(vocab_size=len(words), **BART_LIKE, **ids, forced_eos_token_id=None)
     return words, config, "", {}, {}
@@ -199,10 +201,16 @@ def test_a_marian_model_of_several_targets_needs_the_right_tag(teachers, tmp_pat
         assert pinned(str(folder), HuggingFaceSettings(prefix=prefix), ABOUT)[1].prefix == ">>deu<<"
 
 
-@pytest.mark.parametrize("kind, codes", [("MBart", ("en_XX", "de_DE")), ("MBart50", ("en_XX", "de_DE")), ("Nllb", ("eng_Latn", "deu_Latn"))])
+@pytest.mark.parametrize(
+    "kind, codes", [("MBart", ("en_XX", "de_DE")), ("MBart50", ("en_XX", "de_DE")), ("Nllb", ("eng_Latn", "deu_Latn"))]
+)
 def test_the_decoder_gets_its_language_code_once(short_pairs, tmp_path, monkeypatch, kind, codes):
     found = [(token, 0.0) for token in ("<s>", "<pad>", "</s>", "<unk>", *"▁abThemn")]
-    vocab = {"vocab": {token: n for n, (token, _) in enumerate(found)}, "merges": []} if kind == "Nllb" else {"vocab": found}
+    vocab = (
+        {"vocab": {token: n for n, (token, _) in enumerate(found)}, "merges": []}
+        if kind == "Nllb"
+        else {"vocab": found}
+    )
     words = getattr(transformers, f"{kind}Tokenizer")(**vocab)
     config = transformers.MBartConfig(vocab_size=len(words), decoder_start_token_id=2, **BART_LIKE)
     transformers.MBartForConditionalGeneration(config).half().save_pretrained(tmp_path), words.save_pretrained(tmp_path)

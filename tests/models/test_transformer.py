@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from mgmo_nb.data import pad
-from mgmo_nb.models.ctc import CTC
 from mgmo_nb.models.teacher import Teacher
 from mgmo_nb.models.transformer import ModelSettings
+from mgmo_nb.nat_model import CTC
 
 SIZE = ModelSettings(width=16, feed_forward=16, encoder_layers=2, decoder_layers=2)
 

@@ -72,8 +72,11 @@ def test_no_training_log_is_stored():
 
 
 @pytest.mark.parametrize("chapter", [path for path in NOTEBOOKS if path.name[0].isdigit()], ids=lambda path: path.name)
-def test_each_exercise_has_a_folded_solution_that_passed(chapter):
+def test_each_exercise_has_a_folded_solution_that_shows_nothing(chapter):
     code = [("".join(cell["source"]), cell) for cell in cells(chapter, "code")]
     solutions = [cell for source, cell in code if source.startswith("#| solution")]
     assert 4 <= len(solutions) == sum("@exercise" in source for source, _ in code) <= 6
-    assert all(x["metadata"]["jupyter"]["source_hidden"] and "That is right." in str(x["outputs"]) for x in solutions)
+    assert all(
+        x["metadata"]["jupyter"]["source_hidden"] and ".solution(" in str(x["source"]) and not x["outputs"]
+        for x in solutions
+    )

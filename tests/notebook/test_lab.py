@@ -124,13 +124,14 @@ def test_the_analysis_turns_to_a_run_and_outlives_its_kernel(server):
     page = notebook.page
     notebook.run_all()
     turned = page.locator(".mgmo-live .widget-html-content", has_text="mine (synthetic)")
-    expect(turned).to_have_count(9)  # every figure of the first paper
+    expect(turned).to_have_count(11)  # every figure of the first paper
 
     gamma = notebook.explorer("γ")
     view = notebook.changes(gamma, lambda: gamma.locator(".noUi-handle").press("ArrowRight"))
     assert "γ = 16" in unquote(view.locator("img").get_attribute("src")) and "γ = 16" in view.inner_text()
-    notebook.enter(notebook.explorer("open"), "../results/multi30k-en-de")
-    expect(view).to_contain_text("multi30k-en-de")
+    notebook.enter(notebook.explorer("open"), "../results/multi30k-baselines")
+    expect(view).to_contain_text("multi30k-baselines")
+    expect(notebook.explorer("models").locator("select")).to_have_value("pretrained")
     expect(notebook.enter(notebook.explorer("sentence"), "Un <b>mot</b> $x$.")).to_contain_text("Un <b>mot</b> $x$.")
     with pytest.raises(AssertionError, match="ZeroDivisionError"):
         explorer = notebook.explorer("faulty")

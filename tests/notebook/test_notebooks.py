@@ -2,11 +2,13 @@
 
 import os
 import re
+from threading import Timer
 
-from conftest import ROOT
+from conftest import ROOT, TINY
 from execnb.shell import CaptureShell
 from fastcore.nbio import read_nb
 from forked import FORKS
+from jupyter_client.manager import start_new_kernel
 
 NOTEBOOKS = ["00_data", "metrics/intervals", "training/trainer", "metrics/rewards"]
 
@@ -27,3 +29,23 @@ def test_the_order_of_notebooks_changes_nothing():
             dict(zip(names, worker.map(shown, names), strict=True)) for names in (NOTEBOOKS, NOTEBOOKS[::-1])
         )
     assert all(first.values()) and first == again
+
+
+def test_a_training_cell_that_is_interrupted_at_once_can_be_run_again(tmp_path):
+    cells = read_nb(ROOT / "nbs/02_mgmo.ipynb").cells
+    imports = [cell.source for cell in cells if cell.cell_type == "code" and cell.source.count("import ") > 5]
+    training = f"import mgmo_nb; mgmo_nb.run({str(TINY)!r}, {str(tmp_path)!r}, changes=[%s, 'run.systems=teacher'])"
+    manager, kernel = start_new_kernel(startup_timeout=300)
+    try:
+
+        def status(source):
+            return kernel.execute_interactive(source, timeout=600, output_hook=lambda message: None)["content"][
+                "status"
+            ]
+
+        assert [*map(status, imports), status("import sys; assert 'sympy.core' in sys.modules")] == ["ok"] * 3
+        Timer(1.5, manager.interrupt_kernel).start()
+        assert status(training % "'teacher.updates=100000'") == "error"
+        assert status(training % "'teacher.updates=2'") == "ok"
+    finally:
+        manager.shutdown_kernel(now=True)

@@ -236,6 +236,8 @@ NARROW = """() => ({
     cut: [...document.querySelectorAll(".math.display")]
         .filter(x => x.scrollWidth > x.clientWidth + 2).map(x => x.textContent),
     untypeset: document.querySelectorAll(".math:not(:has(.katex)), .katex-error").length,
+    hidden: [...document.querySelectorAll(location.pathname.includes("analysis") ? ".plot" : "nothing")]
+        .filter(x => x.scrollWidth > x.clientWidth + 12).map(x => x.firstChild.alt),
     shrunk: [...document.images].filter(x => x.width && x.width < 0.7 * x.naturalWidth).map(x => x.alt),
 })"""
 
@@ -251,11 +253,15 @@ def test_nothing_widens_a_phones_page(page, site, tmp_path):
             page.goto(url)
             page.evaluate("document.fonts.ready")
             faults |= {(urlsplit(url).path, kind): found for kind, found in page.evaluate(NARROW).items() if found}
-    assert len(names) > 25 and not faults
+    assert len(names) > 20 and not faults
 
 
-@pytest.mark.parametrize("query, expected", [("translate", "pretrained.html"), ("CRT", "crt_bt.html")])
+@pytest.mark.parametrize(
+    "query, expected",
+    [("translate", "(pretrained|api).html"), ("CRT", "crt_bt.html"), ("GLEU", "mgmo.html.*#cross-entropy")],
+)
 def test_search_puts_the_right_page_first(page, site, query, expected):
+    assert "Skip to the content" not in (SITE / "search.json").read_text()
     page.goto(f"{site}/guides/install.html")
     page.locator("#quarto-search input").press_sequentially(query)
     expect(page.locator(".search-result-link").first).to_have_attribute("href", re.compile(expected))

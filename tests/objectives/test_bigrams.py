@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mgmo_nb.data import Batch, pad
-from mgmo_nb.models.ctc import BLANK, CTC
+from mgmo_nb.mgmo import BagOfNgramsLoss
+from mgmo_nb.models.ctc import BLANK
 from mgmo_nb.models.transformer import ModelSettings
-from mgmo_nb.nat_model import CMLM, all_masks
-from mgmo_nb.objectives.bigrams import BagOfNgramsLoss, BigramF1Loss
+from mgmo_nb.nat_model import CMLM, CTC, all_masks
+from mgmo_nb.objectives.bigrams import BigramF1Loss
 
 SIZE = ModelSettings(width=16, feed_forward=16, encoder_layers=2, decoder_layers=2)
 TOKENS = st.integers(5, 6)

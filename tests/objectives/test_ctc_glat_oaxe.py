@@ -12,10 +12,10 @@ from torch.nn import functional as F
 
 from mgmo_nb.data import Batch, pad
 from mgmo_nb.mgmo import MgmoSettings, draw
-from mgmo_nb.models.ctc import BLANK, CTC, collapse, fits, log_likelihood, slots_of
+from mgmo_nb.models.ctc import BLANK, collapse
 from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.transformer import ModelSettings
-from mgmo_nb.nat_model import CMLM, CMLMLoss
+from mgmo_nb.nat_model import CMLM, CTC, CMLMLoss, fits, log_likelihood, slots_of
 from mgmo_nb.objectives import ctc_mo, glat
 from mgmo_nb.objectives.ctc import CTCLoss, best_alignment
 from mgmo_nb.objectives.ctc_mo import CTCMO

@@ -11,11 +11,10 @@ from mgmo_nb.bench.literal import k_copy_loss
 from mgmo_nb.data import Batch, pad
 from mgmo_nb.metrics.rewards import make_reward
 from mgmo_nb.mgmo import MgMO, MgmoSettings, draw, sample
-from mgmo_nb.models.ctc import CTC
 from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.teacher import Teacher
 from mgmo_nb.models.transformer import ModelSettings
-from mgmo_nb.nat_model import CMLM, CMLMLoss
+from mgmo_nb.nat_model import CMLM, CTC, CMLMLoss
 from mgmo_nb.objectives.cross_entropy import CrossEntropyLoss
 from mgmo_nb.objectives.ctc import CTCLoss
 from mgmo_nb.text.tokenizer import FIRST_TOKEN, MASK, PAD, Tokenizer

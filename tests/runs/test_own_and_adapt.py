@@ -77,7 +77,9 @@ def test_a_model_that_adapting_only_harms_is_kept_whole(tmp_path):
     pairs = [(f"Le débat numéro {n} est clos.", f"The debate number {n} is également closed.") for n in range(60)]
     changes = {"run.base_model": "europarl-fr-en-best", "data.train": pairs, "finetune.updates": 3, **BRIEF}
     mgmo_nb.run("adapt", tmp_path, changes=changes | {"finetune.learning_rate": 0.5})
-    before, after = (Translator.load(x).model.state_dict() for x in ("europarl-fr-en-best", tmp_path / "models/adapted"))
+    before, after = (
+        Translator.load(x).model.state_dict() for x in ("europarl-fr-en-best", tmp_path / "models/adapted")
+    )
     torch.testing.assert_close(after, before, rtol=0, atol=0)
 
 

@@ -111,7 +111,8 @@ def test_a_given_model_that_does_not_fit_is_refused(finished, own, tmp_path, sys
 
 
 SMALL = {"model.width": 16, "model.encoder_layers": 1, "model.decoder_layers": 1, "tokenizer.vocab_size": 500}
-SMALL |= {f"{stage}.updates": 2 for stage in ("teacher", "cmlm", "finetune", "language_model")}
+SMALL |= {f"{stage}.updates": 2 for stage in ("teacher", "cmlm", "bigrams", "finetune", "language_model")}
+SMALL |= {f"{stage}.tokens": 300 for stage in ("teacher", "cmlm", "bigrams")} | {"run.tune_length": False}
 
 
 def test_the_manual_takes_a_user_from_files_to_a_translator(pairs, tmp_path, monkeypatch, capsys):
@@ -136,6 +137,6 @@ def test_the_manual_takes_a_user_from_files_to_a_translator(pairs, tmp_path, mon
             mgmo(*arguments, *small * (arguments[0] == "run"))
 
     assert len(Path("output.en").read_text().splitlines()) == 30 and capsys.readouterr().out.startswith("[")
-    assert len(list(Path("runs").glob("*/report.html"))) == 6
+    assert len(list(Path("runs").glob("*/report.html"))) == 7
     assert weights(Path("runs/table")) == weights(Path("runs/own"))
-    assert weights(Path("runs/tuned"))["cmlm"] == weights(Path("runs/own"))["cmlm"]
+    assert weights(Path("runs/tuned"))["ctc"] == weights(Path("runs/own"))["best"]

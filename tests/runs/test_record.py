@@ -63,7 +63,7 @@ def test_pooled_runs_give_base_models_seeds(folder, finished, own, tmp_path):
     assert "in the way" in mgmo("report", folder, second, "--out", folder, ok=False)
     assert "Did you mean cmlm?" in mgmo("report", folder, "--baseline", "cmml", ok=False)
     assert "can be joined" in mgmo(
-        "report", ROOT / "results/multi30k", ROOT / "results/multi30k-en-de", "--out", tmp_path / "x", ok=False
+        "report", ROOT / "results/multi30k", ROOT / "results/multi30k-tuned", "--out", tmp_path / "x", ok=False
     )
 
 

@@ -126,7 +126,7 @@ def test_a_users_system_stays_until_it_is_forgotten(folder, own, tmp_path):
 
 SMALL = ["model.width=16", "model.encoder_layers=1", "model.decoder_layers=1", "tokenizer.vocab_size=500"]
 SMALL += ["teacher.epochs=2", "teacher.tokens=300", "cmlm.epochs=1", "finetune.updates=2", "xe_control.updates=2"]
-SMALL += ["decoding.beam=1", "distill.beam=1", "run.ter=false", "mgmo.samples=4"]
+SMALL += ["decoding.beam=1", "distill.beam=1", "run.ter=false", "mgmo.samples=4", "cmlm.tokens=1500"]
 
 
 def test_the_guide_goes_from_files_to_a_table_and_trains_nothing_twice(tmp_path, monkeypatch):

@@ -72,7 +72,8 @@ def test_updates_replace_it_and_count_without_the_other_system():
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [("xe_control.as_long_as=mgmoo", "Did you mean mgmo"), ("cmlm.as_long_as=mgmo", "waits for it")]
+    ("change", "message"),
+    [("xe_control.as_long_as=mgmoo", "Did you mean mgmo"), ("cmlm.as_long_as=mgmo", "waits for it")],
 )
 def test_what_cannot_be_timed_is_refused(change, message):
     with pytest.raises(mgmo_nb.MgmoError, match=message):

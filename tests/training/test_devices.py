@@ -18,14 +18,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import mgmo_nb
 from mgmo_nb.crt_bt import BackTranslation, Variant
 from mgmo_nb.data import Batch
-from mgmo_nb.mgmo import MgMO, MgmoSettings
-from mgmo_nb.models.ctc import CTC
+from mgmo_nb.mgmo import BagOfNgramsLoss, MgMO, MgmoSettings
 from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.language_model import LanguageModel
 from mgmo_nb.models.teacher import Teacher
 from mgmo_nb.models.transformer import ModelSettings
-from mgmo_nb.nat_model import CMLM, CMLMLoss
-from mgmo_nb.objectives.bigrams import BagOfNgramsLoss, BigramF1Loss
+from mgmo_nb.nat_model import CMLM, CTC, CMLMLoss
+from mgmo_nb.objectives.bigrams import BigramF1Loss
 from mgmo_nb.objectives.cross_entropy import CrossEntropyLoss
 from mgmo_nb.objectives.ctc import CTCLoss
 from mgmo_nb.objectives.ctc_mo import CTCMO
@@ -135,7 +134,9 @@ WAYS_ROUND = {
     "_scaled_dot_product_flash_attention_for_cpu": "each device has a kernel of its own for attention",
     "_scaled_dot_product_flash_attention_for_cpu_backward": "the same",
 }
-WAYS_ROUND_ON_MPS = dict.fromkeys(["_ctc_loss.Tensor", "_ctc_loss_backward.Tensor"], "log_likelihood takes it to the CPU")
+WAYS_ROUND_ON_MPS = dict.fromkeys(
+    ["_ctc_loss.Tensor", "_ctc_loss_backward.Tensor"], "log_likelihood takes it to the CPU"
+)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
