@@ -120,7 +120,7 @@ def _link_to_source(site: Path, address: str) -> None:
 
 
 def add_assets(site: str | Path, archives: str | Path) -> None:
-    "Complete a rendered `site`, given a folder of npm's `archives`. Each page links to the `SOURCE_URL`, if one is set."
+    "Complete a rendered `site`, given a folder of npm's `archives`. Its pages link to any `SOURCE_URL`."
     _unpack(Path(archives), Path(site))
     _add_models(Path(site, "site/models"))
     _focus_search(Path(site))
