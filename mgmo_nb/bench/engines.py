@@ -12,19 +12,24 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from statistics import fmean, median
 from tempfile import TemporaryDirectory
+from timeit import repeat
 from typing import Any
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import psutil
 import torch
+from onnx import TensorProto
 
 from .timing import Bench, Form, Work, race, summarise
 from .translation import TextToText, of_text, text_to_text
 from ..core.messages import MgmoError
 from ..inference.ctranslate import need_ctranslate2
 from ..inference.exporting import export_model
+from ..inference.onnx_layers import Graph, linear_node
 from ..inference.translator import Translator
 from ..metrics.scores import corpus_bleu
 
@@ -47,6 +52,30 @@ def _in_parts(make: Callable[[], TextToText], sources: Sequence[str]) -> Work:
     return lambda number: translate(list(sources[number::_PARTS]))
 
 
+def _changed_by_batch(translate: TextToText, sources: Sequence[str], in_batches: Sequence[str]) -> float:
+    "The share of some lines that are translated otherwise when they come alone."
+    step = len(sources) // 200 + 1
+    return round(fmean(translate([sources[n]]) != [in_batches[n]] for n in range(0, len(sources), step)), 3)
+
+
+def _int8_operations(translator: Translator, sources: Sequence[str]) -> float:
+    "The multiplications and additions in a CTC model's linear layers, for a mean sentence."
+    weights = {name: x.weight.numel() for name, x in translator.model.named_modules() if isinstance(x, torch.nn.Linear)}
+    on_slots = sum(size for name, size in weights.items() if "decoder" in name and "cross.key_value" not in name)
+    return 2 * (sum(weights.values()) + on_slots) * fmean(len(translator.tokenizer.encode(line)) for line in sources)
+
+
+def _int8_peak(size: int = 768) -> float:
+    "The operations in a second that ONNX Runtime reaches on one large product of bytes."
+    graph, matrix = Graph(int8=True), torch.rand(size, size)
+    output = linear_node(graph, "x", matrix)
+    model = graph.model({"x": (TensorProto.FLOAT, [size, size])}, {"y": (TensorProto.FLOAT, output)})
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return 2 * size**3 / median(repeat(lambda: session.run(None, {"x": matrix.numpy()}), repeat=30, number=1))
+
+# %% ../../nbs/bench/engines.ipynb #f038fe3e
 def bench_engines(bench: Bench) -> pd.DataFrame:
     "One sentence at a time for every system, with its raw test BLEU; the whole set for the first and for CTranslate2."
     need_ctranslate2()
@@ -59,8 +88,10 @@ def bench_engines(bench: Bench) -> pd.DataFrame:
     for system, folder in folders.items():
         for way, options in _ways(Translator.load(folder, cpu)).items():
             make = partial(text_to_text, folder, cpu, "int8", **options)
-            bleu = corpus_bleu(make(raw=True)(sources), references, bench.plan.corpus.target)
-            rows.append({"form": f"{system}, {way}", "system": system, "way": way, "bleu": round(bleu, 2)})
+            lines = (translate := make(raw=True))(sources)
+            bleu = corpus_bleu(lines, references, bench.plan.corpus.target)
+            facts = {"bleu": round(bleu, 2), "changed_by_batch": _changed_by_batch(translate, sources, lines)}
+            rows.append({"form": f"{system}, {way}", "system": system, "way": way, **facts})
             single[f"{system}, {way}"] = partial(of_text, make, sources, 1, _SENTENCES)
             if not whole or way.startswith("CTranslate2"):
                 whole[f"{system}, {way}"] = partial(_in_parts, make, sources)
@@ -68,7 +99,10 @@ def bench_engines(bench: Bench) -> pd.DataFrame:
         race(single, cpu, bench.rounds, each=_SENTENCES).assign(work="one sentence"),
         race(whole, cpu, _PARTS, warm_up=0, each=max(1, len(sources) // _PARTS)).assign(work="the whole test set"),
     ]
-    return pd.concat(tables).merge(pd.DataFrame(rows), how="left").assign(precision="int8")
+    table = pd.concat(tables).merge(pd.DataFrame(rows), how="left").assign(precision="int8")
+    operations = _int8_operations(Translator.load(next(iter(folders.values())), cpu), sources)
+    of_first = (table.form == table.form.iloc[0]) & (table.way == "one pass")
+    return table.assign(share_of_peak=(1000 * operations / table.ms / _int8_peak()).where(of_first).round(3))
 
 # %% ../../nbs/bench/engines.ipynb #62b19efb
 def _first_line(folder: Path, sentence: str) -> tuple[float, float]:
