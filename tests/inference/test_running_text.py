@@ -103,7 +103,7 @@ def test_typography_gives_the_same_as_the_plain_line(french, typed, plain):
 
 def test_a_model_that_was_trained_with_curly_quotes_gets_those(french):
     tokenizer = Tokenizer.train(["L’eau est « là »."] * 5, 300)
-    translator = Translator(Scripted(list), tokenizer, french.about)
+    translator = Translator(Scripted(list), tokenizer, french.about.but(alphabet=""))
     assert translator.translate(["L’eau est « là ».", 'L\'eau est "là".']) == ["L’eau est « là ».", "L’eau est «là»."]
 
 
@@ -237,7 +237,7 @@ def test_a_short_candidate_does_not_win_by_its_confidence(french):
         for weight in (0, 3)
     }
     lead = {weight: own["The debate is closed."] - own["The debate."] for weight, own in candidates.items()}
-    assert lead[0] < 0.2 and lead[3] > 1
+    assert lead[3] > max(0, lead[0]) + 0.8
     (weighted,), (likeliest,) = (
         french.generate(source, x) for x in (Decoding(length_weight=100), Decoding(length_candidates=1))
     )

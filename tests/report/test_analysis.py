@@ -104,6 +104,7 @@ def test_verdicts_follow_the_record(tmp_path):
     assert dict(beside[before == "not run"]) == {
         "Rewards beat that control with both lengths tuned": "not run",
         "… with both lengths tuned": "not run",
+        "MgMO beats the closed form": "not run",
         "MgMO beats glancing": "holds",
         "MgMO beats OaXE": "not shown",
     }

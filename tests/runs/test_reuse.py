@@ -87,7 +87,8 @@ def test_a_pretrained_teacher_learns_another_domain(tmp_path, first_weights):
     pairs = [(f"Le chat dort {n} fois.", f"The moggy naps {n} times.") for n in range(60)]
     changes = {"data.source": "fr", "data.target": "en", "data.train": pairs, "run.systems": "teacher"}
     changes |= {"run.teacher_model": "europarl-fr-en-teacher", "teacher.more_updates": 25, "teacher.tokens": 100}
-    results = mgmo_nb.run("own", tmp_path, changes=changes | {"decoding.beam": 1})
+    changes |= {"teacher.more_rate": 0.003, "teacher.optimizer": "adamw", "teacher.dropout": 0.1}  # to learn at once
+    results = mgmo_nb.run("own", tmp_path, changes=changes | {"decoding.beam": 1, "teacher.softmax_samples": 0})
     shipped = Translator.load("europarl-fr-en-teacher")
     assert torch.equal(*first_weights, shipped.model.embedding.weight)
     before, after = results.table("curves").query("figure == 'validation'").value
@@ -127,6 +128,7 @@ def test_a_users_system_stays_until_it_is_forgotten(folder, own, tmp_path):
 SMALL = ["model.width=16", "model.encoder_layers=1", "model.decoder_layers=1", "tokenizer.vocab_size=500"]
 SMALL += ["teacher.epochs=2", "teacher.tokens=300", "cmlm.epochs=1", "finetune.updates=2", "xe_control.updates=2"]
 SMALL += ["decoding.beam=1", "distill.beam=1", "run.ter=false", "mgmo.samples=4", "cmlm.tokens=1500"]
+SMALL += ["finetune.keep_start=false"]  # or two stages may hold the same weights
 
 
 def test_the_guide_goes_from_files_to_a_table_and_trains_nothing_twice(tmp_path, monkeypatch):
