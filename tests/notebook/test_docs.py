@@ -35,10 +35,9 @@ def test_no_widget_is_stored_in_place_of_its_frames():
 
 
 def test_the_readmes_table_is_the_records():
-    expected = []
-    for record, systems in {"europarl-best": "teacher at_student best", "europarl": "cmlm xe_control mo mgmo"}.items():
-        scores = Results(ROOT / "results" / record).scores.query("split == 'test' and decoding in ('beam', 'tuned')")
-        expected += [(system, f"{scores[scores.system == system].bleu.mean():.1f}") for system in systems.split()]
+    scores = Results(ROOT / "results/europarl").scores.query("split == 'test' and decoding in ('beam', 'tuned')")
+    systems = "teacher at_student best cmlm xe_control mo mgmo bon".split()
+    expected = [(system, f"{scores[scores.system == system].bleu.mean():.1f}") for system in systems]
     assert re.findall(r"^\| `(\w+)`.*\| ([\d.]+) \|$", (ROOT / "README.md").read_text(), re.MULTILINE) == expected
 
 
@@ -46,11 +45,9 @@ def test_the_verdicts_intervals_and_the_speeds_are_the_records():
     def interval(record, *pair):
         return Results(ROOT / "results" / record).gain(*pair)
 
-    rewards, masks = interval("europarl", "mo", "xe_control", "tuned"), interval("europarl", "mo", "mgmo", "tuned")
-    level = [interval("multi30k", "mgmo", "mo", "collapsed"), interval("multi30k-bt", "e2e_crt", "bt_as_kl", "beam")]
-    expected = [f"{x:.1f} BLEU" for x in (rewards.mean, masks.mean)]
-    expected += [f"{x.low:.1f} to {x.high:.1f})" for x in (rewards, masks)]
-    expected += [f"({x.low:+.1f} to {x.high:+.1f})".replace("-", "−") for x in level]
+    gains = [interval("europarl", *pair, "tuned") for pair in [("mo", "xe_control"), ("mgmo", "mo"), ("bon", "mo")]]
+    gains += [interval("multi30k-tuned", "mgmo", "mo", "tuned"), interval("multi30k-bt", "e2e_crt", "bt_as_kl", "beam")]
+    expected = [f"{x.mean:+.1f} BLEU ({x.low:+.1f} to {x.high:+.1f})".replace("-", "−") for x in gains]
     expected.append(f"{100 * Results(ROOT / 'results/multi30k-bt-authors').table('gradient').share[0]:.2f} %")
     readme, index = (ROOT / "README.md").read_text(), (ROOT / "nbs/index.ipynb").read_text()
     assert not [text for text in expected if text not in readme or text not in index]
