@@ -34,9 +34,10 @@ class Graph:
         self.options: dict[str, tuple[int, list[Any]]] = {}
 
     def optional(self, name: str, default: float) -> str:
-        "An input of one number, which a caller may leave out."
+        "An input of one number, which a caller may leave out; but not in a `small` graph, as browsers refuse those."
         self.options[name] = (TensorProto.FLOAT, [1])
-        self.constants.append(numpy_helper.from_array(np.array([default], dtype=np.float32), name))
+        if not self.small:
+            self.constants.append(numpy_helper.from_array(np.array([default], dtype=np.float32), name))
         return name
 
     def matrix(self, weight: Tensor) -> Tensor | str:

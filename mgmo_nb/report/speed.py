@@ -60,7 +60,7 @@ def plot_latency(table: pd.DataFrame) -> Plot:
     for row in table.sort_values("bleu").drop_duplicates("way", keep="last").to_dict("records"):
         alone = ((table.run == row["run"]) & (table.system == row["system"])).sum() == 1
         way = row["way"].removeprefix("CTranslate2, ")
-        (shift, side) = ((6, -3), "left") if alone else ((4, 5), "right")
+        (shift, side) = ((0, -12), "center") if alone else ((4, 5), "right")
         axes.annotate(way, (row["ms"], row["bleu"]), shift, textcoords="offset points", ha=side, size=8)
     axes.set(xscale="log", xlabel="milliseconds for one sentence", ylabel="test BLEU")
     axes.margins(0.2, 0.1)

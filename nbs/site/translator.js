@@ -26,8 +26,7 @@ export class Translator {
       fetched(`models/${name}/model.onnx`).then((response) => response.arrayBuffer()),
     ]);
     runtime.env.wasm.numThreads = 1; // more would need headers that a static host does not send
-    // At a lower level, the runtime warns of the graph's optional input.
-    const session = await runtime.InferenceSession.create(weights, { logSeverityLevel: 3 });
+    const session = await runtime.InferenceSession.create(weights);
     const path = new TextPath(tokenizer, about, loadSegment);
     return Object.assign(new Translator(), { runtime, session, about, tokenizer, path });
   }
