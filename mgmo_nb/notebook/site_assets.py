@@ -91,6 +91,7 @@ def _add_models(folder: Path) -> None:
 _LEADS_TO = {
     "guides/pretrained.html": "translate",
     "guides/api.html": "translate, in Python",
+    "guides/api.html#gleu": "the reward, in Python",  # or it would stand above the definition
     "guides/install.html": "install",
     "guides/own_data.html": "train",
     "nat_model.html": "CMLM",

@@ -215,7 +215,7 @@ def test_every_control_changes_its_figure_by_keyboard(page, site):
     faults = []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("response", lambda response: response.ok or faults.append(response.url))
-    for name in CHAPTERS:
+    for name in CHAPTERS[1:]:  # the first has only the box for typed text
         page.goto(f"{site}/{name}.html")
         assert page.locator(".explorer [data-labels]").count()
         for explorer in page.locator(".explorer").all():
