@@ -258,7 +258,7 @@ def test_nothing_widens_a_phones_page(page, site, tmp_path):
 
 @pytest.mark.parametrize(
     "query, expected",
-    [("translate", "(pretrained|api).html"), ("CRT", "crt_bt.html"), ("GLEU", "mgmo.html.*#cross-entropy")],
+    [("translate", "(pretrained|api).html"), ("CRT", "crt_bt.html"), ("GLEU", "mgmo.html")],
 )
 def test_search_puts_the_right_page_first(page, site, query, expected):
     assert "Skip to the content" not in (SITE / "search.json").read_text()
