@@ -130,7 +130,7 @@ class Results:
             row["brevity penalty"] = f"{brevity_penalty(seeds.length_ratio.to_numpy()).mean():.2f}"
             row["accepted %"] = f"{mean.accepted:.1f}" if pd.notna(mean.get("accepted")) else ""
             row |= {name: f"{mean[name]:.4g}" if pd.notna(mean[name]) else "" for name in added}
-            row["training"] = self.training_time(str(row["system"]))
+            row["training"] = self.training_time(row["system"])
             rows.append(row)
         return _without_idle_columns(pd.DataFrame(rows))
 
@@ -144,7 +144,7 @@ class Results:
             if (way, decoding) == (other_way, other_decoding):
                 found = gain(counts[ours], counts[theirs])
                 seeds = f"{len(counts[ours])} and {len(counts[theirs])}"
-                times = " and ".join(self.training_time(name) or "none" for name in (system, baseline))
+                times = " and ".join(self.training_time(str(name)) or "none" for name in (system, baseline))
                 rows.append((way, system, baseline, decoding, str(found), better_or_worse(found), seeds, times))
         columns = ["direction", "system", "baseline", "decoding", "BLEU gain (95 % interval)", "verdict", "seeds"]
         return _without_idle_columns(pd.DataFrame(rows, columns=[*columns, "training"]))
