@@ -65,8 +65,8 @@ _last_said = [time.monotonic()]
 
 
 def in_notebook() -> bool:
-    "Is this a Jupyter kernel?"
-    return "ipykernel" in sys.modules
+    "Does this code run in a Jupyter kernel? A script that only imports one does not."
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
 def progress_stream() -> TextIO:
