@@ -24,12 +24,12 @@ def estimated_tokens(corpus: Corpus) -> float:
     return corpus.size * fmean(max(len(side.encode()) for side in pair) / 4 for pair in sample)
 
 # %% ../../nbs/runs/sizing.ipynb #246a56d6
-def _stage(tokens: float, seen: float, batch: int, dropout: bool = True) -> dict[str, Any]:
+def _stage(tokens: float, seen: float, batch: int, dropout_share: float = 0) -> dict[str, Any]:
     "The settings with which a model sees so many tokens, of a corpus that has `tokens`."
     updates = max(50, 50 * round(seen / batch / 50))
     epochs = updates * batch / tokens
     rate = 0.3 if epochs > 40 else 0.2 if epochs > 16 else 0.1 if epochs > 8 else 0
-    return {"updates": updates, "tokens": batch, "dropout": rate * dropout, "validate_every": updates // 5}
+    return {"updates": updates, "tokens": batch, "dropout": rate * dropout_share, "validate_every": updates // 5}
 
 
 def _size_of_model(recipe: Recipe, tokens: float, gpu: bool) -> dict[str, Any]:
@@ -51,12 +51,12 @@ def sizes(recipe: Recipe, tokens: float, gpu: bool) -> dict[str, dict[str, Any]]
     found = {
         "tokenizer": {"vocab_size": vocabulary * (2 if gpu and tokens > 2_000_000 else 1)},
         "model": _size_of_model(recipe, tokens, gpu),
-        "teacher": _stage(tokens, seen, batch),
-        "cmlm": _stage(tokens, 1.5 * seen, batch) | {"from_teacher": has_teacher},
-        "bigrams": _stage(tokens, seen / 6, batch, dropout=False),
-        "finetune": _stage(tokens, seen / 40, batch // 8, dropout=False),
-        "xe_control": _stage(tokens, seen / 6, batch, dropout=False),
+        "teacher": _stage(tokens, seen, batch, dropout_share=1),
+        "cmlm": _stage(tokens, 1.5 * seen, batch, dropout_share=0.5) | {"from_teacher": has_teacher},
+        "bigrams": _stage(tokens, seen / 6, batch),
+        "finetune": _stage(tokens, seen / 40, batch // 8),
+        "xe_control": _stage(tokens, seen / 6, batch),
     }
     if "adapted" in recipe.run.systems:
-        found["finetune"] = _stage(tokens, seen / 8, batch // 2, dropout=False)
+        found["finetune"] = _stage(tokens, seen / 8, batch // 2)
     return found
