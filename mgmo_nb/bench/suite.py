@@ -15,9 +15,8 @@ import pandas as pd
 
 from .corpus import bench_corpus
 from .crt import bench_crt
-from .engines import bench_engines, bench_start
+from .engines import bench_engines, bench_latency, bench_start
 from .gradient import bench_gradient
-from .latency import bench_latency
 from .running_text import bench_running_text
 from .timing import Bench
 from .translation import bench_base, bench_translate
@@ -41,6 +40,7 @@ _WORKS: dict[str, Callable[[Bench], pd.DataFrame]] = {
     "engines": bench_engines,
     "start": bench_start,
     "text": bench_running_text,
+    "latency": bench_latency,
 }
 
 
@@ -48,9 +48,9 @@ def benchmark(
     work: str, request: Request, rounds: int = 20, pairs: int = 4_500_000, beside: Sequence[Path] = ()
 ) -> pd.DataFrame:
     "One table, whose rows say where they come from. `pairs` is for the work `corpus`, and `beside` for `latency`."
-    bench = Bench(request, rounds)
+    bench = Bench(request, rounds, beside)
     names = list(_WORKS)[:5] if work == "all" else [work]
-    if work not in (choices := ["all", *_WORKS, "latency", "corpus"]):
+    if work not in (choices := ["all", *_WORKS, "corpus"]):
         raise MgmoError(f"{work} is not a benchmark. {suggest(work, choices)}")
     if work == "all" and (fault := ctranslate2_fault(bench.device)):
         say(f"{fault}, so the benchmark at base size is left out.")
@@ -60,13 +60,10 @@ def benchmark(
     origin = {"hardware": describe(bench.device), "code": code_version()}
     if work == "corpus":
         return bench_corpus(pairs).assign(**origin, command=f"mgmo bench corpus --pairs {pairs}")
-    if work == "latency":
-        more = [word for folder in beside for word in ("--beside", f"runs/{folder.name}")]
-        command = request.command("bench latency", ["--rounds", str(rounds), *more])
-        return bench_latency(bench, beside).assign(**origin, command=command)
     table = pd.concat([_WORKS[name](bench) for name in names], ignore_index=True)
     table.insert(0, "work", table.pop("work"))
-    return table.assign(**origin, command=request.command(f"bench {work}", ["--rounds", str(rounds)]))
+    more = [word for folder in beside for word in ("--beside", f"runs/{folder.name}")]
+    return table.assign(**origin, command=request.command(f"bench {work}", ["--rounds", str(rounds), *more]))
 
 
 def _number(x: float) -> str:

@@ -8,7 +8,7 @@ __all__ = ['Work', 'Form', 'summarise', 'new_process', 'race', 'Bench']
 # %% ../../nbs/bench/timing.ipynb #5cef30a4
 import multiprocessing
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -92,6 +92,7 @@ class Bench:
 
     request: Request
     rounds: int
+    beside: Sequence[Path] = ()  # run folders whose systems join the work `latency`
 
     @cached_property
     def plan(self) -> Plan:

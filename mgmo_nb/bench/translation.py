@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
-from torch import Tensor
 
 from .timing import Bench, Work, race
 from ..core.messages import MgmoWarning, say
 from ..inference.backend import Backend
-from ..inference.ctranslate import Engine, ctranslate2_fault, export_teacher, need_ctranslate2
+from ..inference.ctranslate import ctranslate2_fault, export_teacher, need_ctranslate2
+from ..inference.ctranslate_backend import CTranslate2Backend
 from ..inference.exporting import export_model
 from ..inference.onnx_backend import OnnxBackend
 from ..inference.onnx_graphs import export_onnx
@@ -69,6 +69,8 @@ def text_to_text(folder: Path, device: torch.device, engine: str = "", **options
         if engine:
             export_model(folder, Path(exported), int8=engine == "int8")
         translator = Translator.load(exported if engine else folder, device)
+        if engine:
+            translator.model.engine(in_bulk=True)  # while its files are there
 
     def translate(lines: list[str]) -> list[str]:
         with warnings.catch_warnings(action="ignore", category=MgmoWarning):
@@ -111,28 +113,24 @@ _MAX_TOKENS = 256
 
 
 def _of_ids(way: _Way, size: ModelSettings, exported: Path, device: torch.device, batch: int, calls: int) -> Work:
-    decoding = Decoding(length_candidates=way.width)
+    decoding = Decoding(beam=way.width, length_candidates=way.width)
+    backend: Backend
     if way.system == "CTranslate2":
-        engine = Engine(exported, device, _MAX_TOKENS, way.compute_type)
-
-        def search(source: Tensor) -> list[list[int]]:
-            return engine.generate(source.tolist(), way.width, exactly=_LENGTH)
+        backend = CTranslate2Backend(exported, str(device), _MAX_TOKENS, way.compute_type)
+        backend.exactly = _LENGTH
     else:
         model = CMLM(size, _VOCABULARY, _MAX_TOKENS).eval()
         torch.nn.init.zeros_(model.length_predictor.offsets.weight)  # its bias favours the source's length
         if way.system == "ONNX Runtime":
             export_onnx(model, exported, int8=True)
-            backend: Backend = OnnxBackend(exported, _MAX_TOKENS, tries_lengths=True)
+            backend = OnnxBackend(exported, _MAX_TOKENS, tries_lengths=True)
         else:
             backend = TorchBackend(model.to(device))
-
-        def search(source: Tensor) -> list[list[int]]:
-            return [ids for ids, _ in backend.generate(source.tolist(), decoding)]
 
     def work(_: int) -> None:
         for source in torch.randint(FIRST_TOKEN, _VOCABULARY, (calls, batch, _LENGTH)):
             leeway = way.width // 2 if way.system == "cmlm" else 0
-            assert all(abs(len(ids) - _LENGTH) <= leeway for ids in search(source))
+            assert all(abs(len(ids) - _LENGTH) <= leeway for ids, _ in backend.generate(source.tolist(), decoding))
 
     return work
 

@@ -8,7 +8,7 @@ __all__ = ['score_command', 'evaluate_command', 'analyse_command']
 # %% ../../nbs/commands/scoring.ipynb #8a591dc2
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -59,12 +59,11 @@ def score_command(
     plugins: Plugins = None,
 ) -> None:
     "Score translations, with intervals and paired tests. The scores are BLEU, chrF and TER."
-    from mgmo_nb.metrics.files import format_scores, format_sentence_scores, score_files
+    from mgmo_nb.metrics.files import ScoringOptions, format_scores, format_sentence_scores, score_files
 
-    options: dict[str, Any] = {"language": language, "more_references": ref[1:], "column": column}
     load_plugins(plugins)
-    options |= {"by_sentence": sentences, "source": source, "tokenize": tokenize, "detokenize": detokenize}
-    rows = score_files(hypotheses, ref[0], lowercase, fold_romanian, encoding, **options)
+    options = ScoringOptions(lowercase, fold_romanian, encoding, language, column, tokenize, detokenize)
+    rows = score_files(hypotheses, ref, options, source, by_sentence=sentences)
     if as_json:
         print(json.dumps(rows, indent=2))
     else:
@@ -96,18 +95,18 @@ def evaluate_command(
     plugins: Plugins = None,
 ) -> None:
     "Translate a test set with models or whole runs, and score it. With --raw, as a run's tables do."
-    from mgmo_nb.metrics.files import format_scores
+    from mgmo_nb.metrics.files import ScoringOptions, format_scores
     from mgmo_nb.models.decoding import Decoding
     from mgmo_nb.runs.evaluating import evaluate_models
     from mgmo_nb.runs.workspace import find_workspace
 
     decoding = Decoding(beam=beam, length_candidates=length_candidates, passes=passes, length_ratio=length_ratio)
     load_plugins(plugins)
-    options: dict[str, Any] = {"language": language, "lowercase": lowercase, "fold_romanian": fold_romanian}
-    options |= {"encoding": encoding, "column": column, "source_column": source_column}
-    options |= {"tokenize": tokenize, "detokenize": detokenize}
+    options = ScoringOptions(lowercase, fold_romanian, encoding, language, column, tokenize, detokenize)
     device = device or find_workspace().device
-    rows = evaluate_models(models, source, ref, device=device, decoding=decoding, collapse=collapse, raw=raw, **options)
+    rows = evaluate_models(
+        models, source, ref, options, decoding, device=device, collapse=collapse, raw=raw, source_column=source_column
+    )
     print(json.dumps(rows, indent=2) if as_json else format_scores(rows))
 
 # %% ../../nbs/commands/scoring.ipynb #9dde4e0e
@@ -127,13 +126,13 @@ def analyse_command(
 ) -> None:
     "Count repeated words, and give BLEU by sentence length."
     from mgmo_nb.analysis import bleu_by_length
+    from mgmo_nb.metrics.files import ScoringOptions
     from mgmo_nb.report.outputs import SAVED, overview, save_analysis, sentences_of
 
     for name in SAVED:
         check_free(out and out / name, overwrite)
-    options: dict[str, Any] = {"language": language, "more_references": ref[1:], "column": column}
-    options |= {"tokenize": tokenize, "detokenize": detokenize}
-    sentences = sentences_of(hypotheses, ref[0], lowercase, fold_romanian, encoding, **options)
+    options = ScoringOptions(lowercase, fold_romanian, encoding, language, column, tokenize, detokenize)
+    sentences = sentences_of(hypotheses, ref, options)
     totals = overview(sentences)
     buckets = bleu_by_length(sentences, width)
     print(totals.to_string(index=False, float_format="{:.2f}".format), "\nBLEU by words in the reference", sep="\n")

@@ -4,9 +4,10 @@
 
 # %% auto #0
 __all__ = ['COMPRESSED', 'replacing', 'write_bytes', 'write_lines', 'open_by_ending', 'write_output', 'write_json', 'write_table',
-           'read_table', 'read_json', 'read_versioned']
+           'read_table', 'sha256_of', 'read_json', 'read_versioned']
 
 # %% ../../nbs/core/files.ipynb #2483b932
+import hashlib
 import json
 import os
 import shutil
@@ -107,6 +108,12 @@ def read_table(path: Path) -> "pd.DataFrame":
         raise MgmoError(f"{path} is missing or damaged ({str(error).strip()}). Restore it from a copy.") from error
 
 # %% ../../nbs/core/files.ipynb #4d5a0f96
+def sha256_of(path: Path) -> str:
+    "The hash of a file's bytes."
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def read_json(path: Path) -> Any:
     "Read a JSON file that we wrote."
     try:

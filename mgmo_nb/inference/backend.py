@@ -10,6 +10,8 @@ import math
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,9 +33,7 @@ class ModelMetadata(Settings):
     tuned_for_one_pass: bool = False
     placeholders: tuple[str, ...] = ()  # the kinds that it was taught to copy
     alphabet: str = ""  # the characters that its sources held often enough to learn; empty if that is not known
-    target_words: tuple[
-        str, ...
-    ] = ()  # common in its targets and not in its sources, so they betray the wrong direction
+    target_words: tuple[str, ...] = ()  # common in its targets only, so they betray the wrong direction
     length_ratio: float = Field(default=1.0, gt=0, le=4)  # what `Decoding.length_ratio` is, unless it is given
 
     @property
@@ -97,17 +97,35 @@ class EngineBackend(Backend):
     An engine's threads survive neither, so each process starts an engine of its own from the export's folder.
     """
 
-    def __init__(self) -> None:
-        self._engines = {os.getpid(): self._start()}
+    def __init__(self, folder: Path, max_tokens: int, threads: int) -> None:
+        self.folder = folder.absolute()
+        self.max_tokens = max_tokens
+        self.threads = threads
+        self._engines: dict[tuple[int, bool], Any] = {}  # a parent's stay, since closing one waits for its threads
+        self.engine()
 
-    def _start(self) -> Any:
+    def _start(self, in_bulk: bool) -> Any:
         raise NotImplementedError
 
-    @property
-    def engine(self) -> Any:
-        if os.getpid() not in self._engines:  # the parent's stays, since closing it would wait for its threads
-            self._engines[os.getpid()] = self._start()
-        return self._engines[os.getpid()]
+    def _run(self, engine: Any, decoding: Decoding, sources: Sequence[Ids]) -> list[Hypothesis]:
+        raise NotImplementedError
+
+    def engine(self, in_bulk: bool = False) -> Any:
+        "One whose threads share a batch; or, `in_bulk`, one that gives each batch a single thread."
+        key = os.getpid(), in_bulk and self.threads > 1
+        if key not in self._engines:
+            self._engines[key] = self._start(in_bulk)
+        return self._engines[key]
+
+    def generate(self, sources: Sequence[Ids], decoding: Decoding) -> list[Hypothesis]:
+        return self._run(self.engine(), decoding, sources)
+
+    def generate_all(self, batches: Sequence[Sequence[Ids]], decoding: Decoding) -> Iterable[list[Hypothesis]]:
+        "Threads gain little by sharing a small batch, so where there are enough batches, each takes its own."
+        if not 1 < self.threads <= len(batches) / 2:
+            return super().generate_all(batches, decoding)
+        with ThreadPool(self.threads) as pool:
+            return pool.map(partial(self._run, self.engine(in_bulk=True), decoding), batches, chunksize=1)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_engines": {}}

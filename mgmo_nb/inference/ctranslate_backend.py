@@ -6,6 +6,7 @@
 __all__ = ['CTranslate2Backend']
 
 # %% ../../nbs/inference/ctranslate_backend.ipynb #5f631add
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,57 +18,53 @@ from ..text.tokenizer import EOS, FIRST_TOKEN, UNK
 
 # %% ../../nbs/inference/ctranslate_backend.ipynb #b24d305d
 class CTranslate2Backend(EngineBackend):
-    """`device` is `cpu`, `cuda` or `cuda:N`, and `compute_type` is `float32` or `int8`.
-
-    With several `workers`, each has one thread, and so many batches can be searched at once.
-    """
+    "`device` is `cpu`, `cuda` or `cuda:N`, and `compute_type` is `float32` or `int8`."
 
     one_pass = False
+    exactly = 0  # for timing: if not 0, each translation has so many tokens
 
-    def __init__(self, folder: Path, device: str, max_tokens: int, compute_type: str, workers: int = 1) -> None:
-        self.folder = folder.absolute()
+    def __init__(self, folder: Path, device: str, max_tokens: int, compute_type: str = "float32") -> None:
         self.device = device
-        self.max_tokens = max_tokens
         self.compute_type = compute_type
-        self.workers = workers
-        self.tokens = 16_000 if device.startswith("cuda") else 2000
         self.has_shortlist = (folder / "vmap.txt").is_file()
         self.pieces: list[str] = read_json(folder / "shared_vocabulary.json")
         self.ids = {piece: n for n, piece in enumerate(self.pieces)}
-        super().__init__()
+        super().__init__(folder, max_tokens, engine_threads() if device == "cpu" else 1)
 
-    def _start(self) -> Any:
+    def _start(self, in_bulk: bool) -> Any:
         import ctranslate2
 
         kind, _, index = self.device.partition(":")
-        return ctranslate2.Translator(
+        batches_at_once, threads_for_each = (self.threads, 1) if in_bulk else (1, self.threads)
+        torch = sys.modules.get("torch")
+        before = engine_threads()
+        engine = ctranslate2.Translator(
             str(self.folder),
             kind,
             device_index=int(index or 0),
             compute_type=self.compute_type,
-            inter_threads=self.workers,
-            intra_threads=engine_threads() if self.workers == 1 else 1,
+            inter_threads=batches_at_once,
+            intra_threads=threads_for_each,
         )
+        if torch:  # the engine shares OpenMP with PyTorch, and has set its own number of threads
+            torch.set_num_threads(before)
+        return engine
 
     def batch_tokens(self, decoding: Decoding) -> int:
         "With a shortlist, fewer sentences share a shorter one."
-        return self.tokens // decoding.beam // (2 if self.has_shortlist and self.device == "cpu" else 1)
+        return (16_000 if self.device != "cpu" else 1000 if self.has_shortlist else 2000) // decoding.beam
 
-    def search(self, sources: Sequence[Ids], beam: int, exactly: int = 0) -> list[list[int]]:
-        "Translate one batch. For timing, each translation can have `exactly` so many tokens."
+    def _run(self, engine: Any, decoding: Decoding, sources: Sequence[Ids]) -> list[Hypothesis]:
         limits = [min(2 * len(ids) + 10, self.max_tokens) for ids in sources]
-        results = self.engine.translate_batch(
+        results = engine.translate_batch(
             [[self.pieces[token] for token in ids] for ids in sources],
-            beam_size=beam,
+            beam_size=decoding.beam,
             suppress_sequences=[[self.pieces[token]] for token in range(FIRST_TOKEN) if token not in (EOS, UNK)],
             disable_unk=True,
             use_vmap=self.has_shortlist,
             max_input_length=0,
-            min_decoding_length=exactly or 1,
-            max_decoding_length=exactly or max(limits),
+            min_decoding_length=self.exactly or 1,
+            max_decoding_length=self.exactly or max(limits),
         )
         found = zip(results, limits, strict=True)
-        return [[self.ids[piece] for piece in result.hypotheses[0][:limit]] for result, limit in found]
-
-    def generate(self, sources: Sequence[Ids], decoding: Decoding) -> list[Hypothesis]:
-        return list(map(without_scores, self.search(sources, decoding.beam)))
+        return [without_scores([self.ids[x] for x in result.hypotheses[0][:limit]]) for result, limit in found]

@@ -6,12 +6,11 @@
 __all__ = ['describe_export', 'is_export', 'open_export']
 
 # %% ../../nbs/inference/export_folder.ipynb #8bf8763c
-import hashlib
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ..core.files import read_versioned, write_json
+from ..core.files import read_versioned, sha256_of, write_json
 from ..core.messages import MgmoError
 from .backend import Backend, ModelMetadata
 from .ctranslate_backend import CTranslate2Backend
@@ -22,14 +21,9 @@ from ..text.tokenizer import Tokenizer
 _FORMAT = 2  # which added what the model has read
 
 
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def describe_export(folder: Path, about: ModelMetadata, **facts: Any) -> None:
     "Write `export.json` beside the engine's files."
-    hashes = {path.name: _sha256(path) for path in sorted(folder.iterdir())}
+    hashes = {path.name: sha256_of(path) for path in sorted(folder.iterdir())}
     write_json(folder / "export.json", {"format": _FORMAT, **facts, "about": dict(about), "sha256": hashes})
 
 
@@ -57,7 +51,7 @@ def open_export(folder: Path, device: str = "auto") -> tuple[Backend, Tokenizer,
     facts = read_versioned(folder / "export.json", _FORMAT)
     try:
         for name, sha256 in dict(facts["sha256"]).items():
-            if _sha256(folder / Path(name).name) != sha256:
+            if sha256_of(folder / Path(name).name) != sha256:
                 raise ValueError(f"{name} is not as it was written")
         start = _ENGINES[facts["engine"]]
         if not find_spec(facts["engine"]):

@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from ..core.files import read_versioned, write_json
+from ..core.files import read_versioned, sha256_of, write_json
 from ..core.messages import MgmoError
 from ..core.settings import suggest
 from .backend import Backend, Hypothesis, Ids, ModelMetadata, without_scores
@@ -93,11 +93,8 @@ def pinned(name: str, settings: HuggingFaceSettings, about: ModelMetadata) -> tu
                 f"{name} is a {config.model_type} model, not a sequence-to-sequence one. Name a translator."
             )
         if folder.is_dir():
-            digest = hashlib.sha256()
-            for path in sorted(filter(Path.is_file, folder.iterdir())):
-                with path.open("rb") as file:
-                    digest.update(hashlib.file_digest(file, "sha256").digest())
-            version = digest.hexdigest()
+            hashes = map(sha256_of, sorted(filter(Path.is_file, folder.iterdir())))
+            version = hashlib.sha256(bytes.fromhex("".join(hashes))).hexdigest()
         else:
             from huggingface_hub import hf_hub_download
 
@@ -124,11 +121,9 @@ def open_reference(folder: Path, device: str | torch.device) -> tuple[Backend, A
     "The model that such a folder names, with its tokenizer."
     content = read_versioned(folder / "huggingface.json", _FORMAT)
     try:
-        name, settings, about = (
-            str(content["model"]),
-            HuggingFaceSettings(**content["settings"]),
-            ModelMetadata(**content["about"]),
-        )
+        name = str(content["model"])
+        settings = HuggingFaceSettings(**content["settings"])
+        about = ModelMetadata(**content["about"])
     except (KeyError, TypeError) as error:
         raise MgmoError(f"{folder / 'huggingface.json'} is damaged ({error}). Restore it from a copy.") from None
     words = _Words(name, settings)
@@ -217,9 +212,8 @@ class HuggingFaceBackend(Backend):
         "`count` translations of each source, one source after another."
         limits = [min(2 * len(ids) + 10, self.max_tokens - 1) for ids in sources]
         options: dict[str, Any] = {"num_beams": beam, "num_return_sequences": count, "do_sample": False}
-        if (
-            code := self.words.target_code
-        ) is not None:  # the first mBART's decoder starts from it; the others write it
+        code = self.words.target_code
+        if code is not None:  # the first mBART's decoder starts from it; the others write it
             options["forced_bos_token_id" if code in self.words.around_target[0] else "decoder_start_token_id"] = code
         rows = self.model.generate(**self._inputs(sources), **options, max_length=max(limits) + 3).tolist()
         special = set(self.words.theirs.all_special_ids) - {self.words.theirs.unk_token_id} | {self.words.target_code}

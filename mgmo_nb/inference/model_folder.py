@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from ..core.files import read_versioned, write_bytes, write_json
+from ..core.files import read_versioned, sha256_of, write_bytes, write_json
 from ..core.messages import MgmoError
 from .backend import ModelMetadata
 from .export_folder import is_export
@@ -105,7 +105,7 @@ def load_model(folder: Path) -> tuple[Transformer, Tokenizer, ModelMetadata]:
                 f"{folder} is not a model folder: it has no {name}. A run keeps its models in models/SYSTEM."
             )
     config = read_versioned(folder / "config.json", _FORMAT)
-    if hashlib.sha256((folder / "tokenizer.model").read_bytes()).hexdigest() != config.get("tokenizer_sha256"):
+    if sha256_of(folder / "tokenizer.model") != config.get("tokenizer_sha256"):
         raise MgmoError(f"{folder}: tokenizer.model is not the one that this model was trained with. Restore it.")
     if isinstance(kind := config.get("kind"), str) and kind not in KINDS:
         raise MgmoError(

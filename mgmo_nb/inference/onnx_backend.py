@@ -6,9 +6,7 @@
 __all__ = ['OnnxBackend']
 
 # %% ../../nbs/inference/onnx_backend.ipynb #b3006777
-from collections.abc import Iterable, Sequence
-from functools import cache, partial
-from multiprocessing.pool import ThreadPool
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,23 +24,15 @@ class OnnxBackend(EngineBackend):
     one_pass = True
 
     def __init__(self, folder: Path, max_tokens: int, tries_lengths: bool) -> None:
-        self.folder = folder.absolute()
-        self.max_tokens = max_tokens
+        super().__init__(folder, max_tokens, engine_threads())
         self.tries_lengths = tries_lengths
-        super().__init__()
-        self.threads = engine_threads()
-        session = self.engine(self.threads)
-        self._weighs_lengths = bool(session.get_overridable_initializers())  # an export of format 1 cannot
+        self._weighs_lengths = bool(self.engine().get_overridable_initializers())  # an export of format 1 cannot
 
-    def _start(self) -> Any:
-        "A session for each number of threads that is asked for."
-        return cache(self._session)
-
-    def _session(self, threads: int) -> Any:
+    def _start(self, in_bulk: bool) -> Any:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = 1 if in_bulk else self.threads
         options.enable_mem_pattern = False  # it would plan the memory anew for each shape
         options.log_severity_level = 3  # it warns of any optional input
         return onnxruntime.InferenceSession(self.folder / "model.onnx", options, ["CPUExecutionProvider"])
@@ -51,17 +41,7 @@ class OnnxBackend(EngineBackend):
         "Few, so that the logits of a batch stay in the processor's cache."
         return 256 // decoding.length_candidates if self.tries_lengths else 128
 
-    def generate_all(self, batches: Sequence[Sequence[Ids]], decoding: Decoding) -> Iterable[list[Hypothesis]]:
-        "Threads gain little by sharing a small batch, so where there are enough batches, each takes its own."
-        if not 1 < self.threads <= len(batches) / 2:
-            return super().generate_all(batches, decoding)
-        with ThreadPool(self.threads) as pool:
-            return pool.map(partial(self._run, self.engine(1), decoding), batches, chunksize=1)
-
-    def generate(self, sources: Sequence[Ids], decoding: Decoding) -> list[Hypothesis]:
-        return self._run(self.engine(self.threads), decoding, sources)
-
-    def _run(self, session: Any, decoding: Decoding, sources: Sequence[Ids]) -> list[Hypothesis]:
+    def _run(self, engine: Any, decoding: Decoding, sources: Sequence[Ids]) -> list[Hypothesis]:
         if self.tries_lengths and (decoding.passes > 1 or decoding.adjacent_lengths):
             raise MgmoError("An export makes one pass, at its likeliest lengths. For more, use the model itself.")
         source = np.full((len(sources), max(map(len, sources))), PAD, dtype=np.int64)
@@ -74,5 +54,5 @@ class OnnxBackend(EngineBackend):
         }
         if self._weighs_lengths:
             inputs["length_weight"] = np.array([decoding.length_weight], dtype=np.float32)
-        (found,) = session.run(["ids"], inputs)
+        (found,) = engine.run(["ids"], inputs)
         return [without_scores(row[row != PAD].tolist()) for row in found]

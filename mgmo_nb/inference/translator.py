@@ -9,7 +9,7 @@ __all__ = ['RANKING_LENGTH_WEIGHT', 'Scored', 'Translator']
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -186,8 +186,8 @@ class Translator:
         self, lines: list[str], done: int, decoding: Decoding, collapse: bool, handling: TextHandling, faults: Faults
     ) -> list[str]:
         if handling == RAW:
-            ids = self._encode(lines, count(done + 1), faults)
-            return self._texts(lines, self.generate(ids, decoding), collapse, count(done + 1), faults)
+            ids = self._encode(lines, done, faults)
+            return self._texts(lines, self.generate(ids, decoding), collapse, done, faults)
         path = self.text_path
         cut = [path.pieces(line, handling) for line in lines]
         found = iter(self.generate([piece.ids for pieces in cut for piece in pieces], decoding))
@@ -204,14 +204,14 @@ class Translator:
             translations.append(join(pieces, written))
         return translations
 
-    def encode(self, sentences: Sequence[str], lines_before: int = 0) -> list[list[int]]:
+    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         "The sentences' ids, with a warning if some are over the limit."
         with Faults() as faults:
-            return self._encode(_as_lines(sentences, lines_before), count(lines_before + 1), faults)
+            return self._encode(_as_lines(sentences, 0), 0, faults)
 
-    def _encode(self, sentences: Sequence[str], numbers: Iterable[int], faults: Faults) -> list[list[int]]:
+    def _encode(self, sentences: Sequence[str], done: int, faults: Faults) -> list[list[int]]:
         encoded = list(map(self.tokenizer.encode, sentences))
-        for line, ids in zip(numbers, encoded, strict=False):
+        for line, ids in enumerate(encoded, done + 1):
             faults.check_length(line, len(ids), self.model.max_tokens)
         return encoded
 
@@ -238,12 +238,10 @@ class Translator:
             hypotheses[n].log_probs.extend(found[index].log_probs)
         return hypotheses
 
-    def texts(
-        self, sentences: Sequence[str], hypotheses: Sequence[Hypothesis], collapse: bool, lines_before: int = 0
-    ) -> list[str]:
+    def texts(self, sentences: Sequence[str], hypotheses: Sequence[Hypothesis], collapse: bool) -> list[str]:
         "The hypotheses for `sentences` as lines of text."
         with Faults() as faults:
-            return self._texts(sentences, hypotheses, collapse, count(lines_before + 1), faults)
+            return self._texts(sentences, hypotheses, collapse, 0, faults)
 
     def _collapsed(self, ids: list[int], collapse: bool) -> list[int]:
         return collapse_repeats(ids, self.tokenizer.repeatable) if collapse and self.model.one_pass else ids
@@ -252,15 +250,10 @@ class Translator:
         return self.tokenizer.decode(self._collapsed(ids, collapse))
 
     def _texts(
-        self,
-        sentences: Sequence[str],
-        found: Sequence[Hypothesis],
-        collapse: bool,
-        numbers: Iterable[int],
-        faults: Faults,
+        self, sentences: Sequence[str], found: Sequence[Hypothesis], collapse: bool, done: int, faults: Faults
     ) -> list[str]:
         lines = []
-        for line, (sentence, (ids, _)) in zip(numbers, zip(sentences, found, strict=True), strict=False):
+        for line, (sentence, (ids, _)) in enumerate(zip(sentences, found, strict=True), done + 1):
             text = self._text(ids, collapse)
             if ids and not text:
                 faults.add(_NO_TRANSLATION, line)

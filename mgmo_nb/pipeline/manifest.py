@@ -6,13 +6,12 @@
 __all__ = ['RUN_FORMAT', 'LIVE_MANIFEST', 'StageEntry', 'ModelEntry', 'Origin', 'Manifest']
 
 # %% ../../nbs/pipeline/manifest.ipynb #68b517ed
-import hashlib
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 
-from ..core.files import read_versioned, write_lines
+from ..core.files import read_versioned, sha256_of, write_lines
 from ..core.messages import MgmoError
 
 # %% ../../nbs/pipeline/manifest.ipynb #d7c2ec91
@@ -30,11 +29,6 @@ def _within_folder(name: str) -> str:
 _Name = Annotated[str, AfterValidator(_within_folder)]
 
 
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 class _Listing(BaseModel):
     sizes: dict[_Name, int] = {}  # of each file, in bytes
     sha256: dict[_Name, str] = {}  # of each file of weights
@@ -43,14 +37,14 @@ class _Listing(BaseModel):
         "Note the files in `folder`, but for the one file or folder to `leave_out`."
         names = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
         self.sizes = {name.as_posix(): (folder / name).stat().st_size for name in names if name.parts[0] != leave_out}
-        self.sha256 = {name: _sha256(folder / name) for name in self.sizes if name.endswith(".safetensors")}
+        self.sha256 = {name: sha256_of(folder / name) for name in self.sizes if name.endswith(".safetensors")}
 
     def is_whole(self, folder: Path) -> bool:
         "Does `folder` hold the listed files, as they were?"
         for name, size in self.sizes.items():
             if not (folder / name).is_file() or (folder / name).stat().st_size != size:
                 return False
-        return all(_sha256(folder / name) == sha256 for name, sha256 in self.sha256.items())
+        return all(sha256_of(folder / name) == sha256 for name, sha256 in self.sha256.items())
 
 # %% ../../nbs/pipeline/manifest.ipynb #73f2a4fe
 class StageEntry(_Listing):

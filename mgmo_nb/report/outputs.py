@@ -13,11 +13,10 @@ import pandas as pd
 
 from ..analysis import repeat_rate
 from ..core.files import write_table
-from ..metrics.files import check_language, read_texts
+from ..metrics.files import ScoringOptions
 from ..metrics.intervals import COUNTS, bleu_of
-from ..metrics.scores import Scorer, word_counts
+from ..metrics.scores import word_counts
 from .analyses import lengths_figure
-from ..text.detokenizing import Detokenize
 
 # %% ../../nbs/report/outputs.ipynb #6a2c3fa7
 def _names(paths: Sequence[Path]) -> list[str]:
@@ -27,40 +26,13 @@ def _names(paths: Sequence[Path]) -> list[str]:
     return [f"{path} ({n})" for n, path in enumerate(paths, 1)]
 
 
-def sentences_of(
-    hypotheses: Sequence[str | Path],
-    reference: str | Path,
-    lowercase: bool = False,
-    fold_romanian: bool = False,
-    encoding: str = "utf-8",
-    *,
-    language: str = "",
-    more_references: Sequence[str | Path] = (),
-    column: str = "",
-    detokenize: Detokenize = "auto",
-    tokenize: str = "",
-) -> pd.DataFrame:
+def sentences_of(hypotheses: Sequence[Path], references: Sequence[Path], options: ScoringOptions) -> pd.DataFrame:
     "A row for each `system` and line: BLEU's counts, `words`, `repeats` and `ref_words`."
-    paths = [Path(path) for path in hypotheses]
-    check_language(language)
-    reference_paths = [Path(path) for path in (reference, *more_references)]
-    systems, (references, *more) = read_texts(
-        paths, reference_paths, fold_romanian, encoding, language, column, detokenize, tokenize
-    )
-    scorer = Scorer(references, lowercase, fold_romanian, language, more, tokenize)
-    shared = {"ref_words": word_counts(references, scorer.language)["words"]}
+    systems, scorer = options.read(hypotheses, references)
+    shared = {"direction": "", "seed": 1, "ref_words": word_counts(scorer.references, scorer.language)["words"]}
     return pd.concat(
-        pd.DataFrame(
-            {
-                "system": name,
-                "direction": "",
-                "seed": 1,
-                **scorer.statistics(lines),
-                **word_counts(lines, scorer.language),
-                **shared,
-            }
-        )
-        for name, lines in zip(_names(paths), systems, strict=True)
+        pd.DataFrame({"system": name, **scorer.statistics(lines), **word_counts(lines, scorer.language), **shared})
+        for name, lines in zip(_names(hypotheses), systems, strict=True)
     )
 
 

@@ -21,18 +21,13 @@ from ..nat_model import CTC
 from ..objectives.ctc import CTCLoss
 from ..pipeline.stage import Stage
 from .recipe import Recipe
-from ..systems.ctc import CtcSettings, train_ctc
+from ..systems.ctc import train_ctc
 from ..systems.distillation import distill, join, translate_monolingual
 from ..systems.equal_time import as_long_as
 from ..systems.preparation import augment, prepare, prepare_again
+from ..systems.sections import CtcSettings, ShapeSettings, StudentSettings
 from ..systems.supplied import HuggingFaceModel, PretrainedModel, take_distilled, take_huggingface, take_model
-from mgmo_nb.systems.training import (
-    FIRST_OBJECTIVES,
-    Conditions,
-    ShapeSettings,
-    StudentSettings,
-    pretrain,
-)
+from ..systems.training import FIRST_OBJECTIVES, Conditions, pretrain
 from ..text.cleaning import CleaningSettings
 from ..text.corpus import Corpus
 from ..text.data_settings import DataSettings

@@ -45,15 +45,12 @@ def _rehearsal(plan: Plan, device: str) -> Plan:
     recipe, corpus = plan.recipe, plan.corpus
     step = math.ceil(corpus.size / max(5000, 4 * recipe.tokenizer.vocab_size))
     size = math.ceil(corpus.size / step)
-    small: dict[str, Any] = {
-        "valid": corpus.valid[:2],
-        "more_references": {},
-        "for_training": None,
-        "for_monolingual": None,
-    }
+    valid = replace(corpus.held_out["valid"], pairs=corpus.valid[:2], more_references=[])
     sample = replace(
         corpus,
-        **small,
+        held_out=corpus.held_out | {"valid": valid},
+        for_training=None,
+        for_monolingual=None,
         train=partial(_every, step, corpus.train),
         size=size,
         monolingual={language: partial(_every, step, read) for language, read in corpus.monolingual.items()},
@@ -96,9 +93,8 @@ def _rows(stage: Stage, sizes: Mapping[str, int]) -> float:
     "The pairs in a stage's token store. `sizes` has the monolingual sentences of each language, and the `pairs`."
     inputs = stage.inputs
     if "copies" in inputs:
-        return sum(_rows(need, sizes) for need in stage.needs.values()) + (inputs["copies"] - 1) * _rows(
-            inputs["pairs"], sizes
-        )
+        further_copies = (inputs["copies"] - 1) * _rows(inputs["pairs"], sizes)
+        return further_copies + sum(_rows(need, sizes) for need in stage.needs.values())
     if "language" in inputs:
         return sizes[inputs["language"]] * inputs.get("share", 1)
     return _rows(inputs["pairs"], sizes) if "pairs" in inputs else sizes["pairs"]

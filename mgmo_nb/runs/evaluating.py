@@ -14,13 +14,11 @@ from ..core.messages import MgmoError, each_warning_once, warnings_about
 from ..core.progress import working_on
 from ..inference.running_text import TextHandling
 from ..inference.translator import Translator
-from ..metrics.files import check_language, read_sources, read_texts, score_systems
-from ..metrics.scores import Scorer
+from ..metrics.files import ScoringOptions, score_systems
 from ..models.decoding import Decoding
 from ..report.unfinished import say_if_unfinished
 from .migration import live_manifest, published_manifest
 from .run_folder import early_models
-from ..text.detokenizing import Detokenize
 
 # %% ../../nbs/runs/evaluating.ipynb #208e03d8
 def _models_in(name: Path) -> list[Path]:
@@ -39,26 +37,19 @@ def _models_in(name: Path) -> list[Path]:
 
 # %% ../../nbs/runs/evaluating.ipynb #38d4a8ec
 def evaluate_models(
-    models: Sequence[str | Path],
-    source: str | Path,
-    references: Sequence[str | Path],
+    models: Sequence[Path],
+    source: Path,
+    references: Sequence[Path],
+    options: ScoringOptions,
+    decoding: Decoding,
     *,
     device: str = "auto",
-    decoding: Decoding | None = None,
     collapse: bool = True,
     raw: bool = False,
-    language: str = "",
-    lowercase: bool = False,
-    fold_romanian: bool = False,
-    encoding: str = "utf-8",
-    column: str = "",
     source_column: str = "",
-    detokenize: Detokenize = "auto",
-    tokenize: str = "",
 ) -> list[dict[str, Any]]:
     "Translate `source` with each model, and give the rows that `mgmo score` would give for the translations."
-    check_language(language)
-    names = [found for name in models for found in _models_in(Path(name))]
+    names = [found for name in models for found in _models_in(name)]
     abouts = {name: Translator.load(name, "cpu").about for name in names}  # refuses a bad one before any work
     about = abouts[names[0]]
     for name in names:
@@ -66,20 +57,15 @@ def evaluate_models(
             raise MgmoError(
                 f"{names[0]} translates {about.direction}, but {name} {abouts[name].direction}. Name one kind."
             )
-    paths = list(map(Path, references))
-    if [Path(source), *paths].count(Path("-")) > 1:
+    if [source, *references].count(Path("-")) > 1:
         raise MgmoError("Standard input, -, can stand for one file only.")
-    language = language or about.target
-    _, (first, *more) = read_texts([], paths, fold_romanian, encoding, language, column, detokenize, tokenize)
-    sources = read_sources(Path(source), first, about.source, source_column, encoding, detokenize)
-    scorer = Scorer(first, lowercase, fold_romanian, language, more, tokenize)
+    _, scorer = options.read([], references, about.target)
+    sources = options.read_sources(source, scorer.references, about.source, source_column)
     systems = []
     with each_warning_once():
         for name in names:
             with working_on(str(name)), warnings_about(source):
-                lines = Translator.load(name, device).stream(
-                    sources, decoding or Decoding(), collapse, TextHandling.of(raw)
-                )
+                lines = Translator.load(name, device).stream(sources, decoding, collapse, TextHandling.of(raw))
                 systems.append((str(name), list(lines)))
         with working_on("Scoring"):
             return score_systems(systems, scorer, sources)

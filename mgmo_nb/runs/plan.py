@@ -215,11 +215,11 @@ class Plan(BaseModels):
     @property
     def splits(self) -> list[str]:
         "`valid`, `test`, and the names of any further test sets."
-        return list(self.corpus.held_out_sets())
+        return list(self.corpus.held_out)
 
     def held_out(self, model: TrainedModel, split: str) -> HeldOut:
         "A set in the model's direction."
-        held_out = self.corpus.held_out_sets()[split]
+        held_out = self.corpus.held_out[split]
         return held_out if model.direction == self.direction else held_out.flipped()
 
     def evaluation(self, model: TrainedModel, split: str) -> Stage:
@@ -256,7 +256,7 @@ class Plan(BaseModels):
         if final is not model.stage:
             inputs["tuned"] = True
         if split != "valid":
-            inputs["held_out"] = self.corpus.held_out_sets()[split]
+            inputs["held_out"] = self.corpus.held_out[split]
         if not self.recipe.run.ter:
             inputs["ter"] = False
         if has_own_tokenizer(language := self.target_of(model)):

@@ -9,12 +9,12 @@ __all__ = ['RunSettings', 'Recipe', 'spell', 'load_recipe']
 import math
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, get_type_hints
+from typing import Annotated, Any, Literal, get_type_hints
 
 from pydantic import Field, field_validator
 
 from ..core.messages import MgmoError
-from ..core.settings import Settings, listed
+from ..core.settings import FromText, Settings
 from ..crt_bt import BackTranslationSettings
 from ..inference.huggingface_settings import HuggingFaceSettings
 from ..metrics.scores import LiteratureBleu
@@ -22,13 +22,15 @@ from ..mgmo import MgmoSettings
 from ..models.decoding import Decoding
 from ..models.transformer import ModelSettings
 from .recipe_files import RECIPE_FORMAT, Changes, Context, read_sections
-from ..systems.baselines import GlatSettings, OaxeSettings
-from ..systems.ctc import BigramSettings, CtcSettings
 from ..systems.distillation import DistillSettings
-from mgmo_nb.systems.training import (
+from mgmo_nb.systems.sections import (
     AtStudentSettings,
+    BigramSettings,
     CrossEntropySettings,
+    CtcSettings,
     FinetuneSettings,
+    GlatSettings,
+    OaxeSettings,
     PretrainSettings,
     ReverseSettings,
     StudentSettings,
@@ -44,14 +46,18 @@ from ..training.trainer import TrainingSettings
 class RunSettings(Settings):
     "What to train."
 
-    systems: tuple[str, ...] = Field(
+    systems: Annotated[tuple[str, ...], FromText] = Field(
         default=("teacher", "cmlm", "xe_control", "mo", "mgmo"),
         min_length=1,
         description="The systems to score; each is tested against those before it.",
     )
     controls: bool = Field(default=False, description="Add `xe_control`, if a system fine-tunes the CMLM.")
-    seeds: tuple[int, ...] = Field(default=(1,), min_length=1, description="Each fine-tuning is run once with each.")
-    one_seed: tuple[str, ...] = Field(default=(), description="Systems that are run with the first seed only.")
+    seeds: Annotated[tuple[int, ...], FromText] = Field(
+        default=(1,), min_length=1, description="Each fine-tuning is run once with each."
+    )
+    one_seed: Annotated[tuple[str, ...], FromText] = Field(
+        default=(), description="Systems that are run with the first seed only."
+    )
     base_seed: int = Field(default=1, ge=0, lt=2**32, description="Of the models trained from scratch.")
     base_model: str = Field(
         default="", description="A non-autoregressive model to fine-tune, by folder or name, in place of training one."
@@ -69,11 +75,6 @@ class RunSettings(Settings):
         default=False, description="Choose each non-autoregressive model's length ratio on validation."
     )
     ter: bool = Field(default=True, description="Score TER too, which is slow on long sentences.")
-
-    @field_validator("systems", "seeds", "one_seed", mode="before")
-    @classmethod
-    def _listed(cls, value: Any) -> Any:
-        return listed(value)
 
     @field_validator("systems", "seeds")
     @classmethod

@@ -129,18 +129,8 @@ class Request:
         trackers = tuple(listed(trackers or workspace.trackers))
         check_trackers(trackers)
         changes = store_inputs(recipe, _with_languages(recipe, parse_changes(changes)), folder)
-        return cls(
-            recipe,
-            folder,
-            data,
-            changes,
-            scale,
-            device or workspace.device,
-            jobs,
-            objectives,
-            trackers,
-            tuple(listed(forget)),
-        )
+        device = device or workspace.device
+        return cls(recipe, folder, data, changes, scale, device, jobs, objectives, trackers, tuple(listed(forget)))
 
     @property
     def callbacks(self) -> Callbacks:

@@ -47,7 +47,7 @@ def _write_results(folder: Path, tables: Tables) -> None:
     write_table(folder / "curves.csv", tables.curves())
     write_table(folder / "confidence.csv", tables.confidence())
     write_table(folder / "stages.csv", tables.stages())
-    for split, held_out in plan.corpus.held_out_sets().items():
+    for split, held_out in plan.corpus.held_out.items():
         prefix = folder / (split if split in ("valid", "test") else f"tests/{split}")
         write_lines(Path(f"{prefix}.{plan.corpus.source}"), held_out.sources)
         write_lines(Path(f"{prefix}.{plan.corpus.target}"), held_out.references)
@@ -66,7 +66,7 @@ def _write_results(folder: Path, tables: Tables) -> None:
 
 def _test_notes(plan: Plan) -> list[str]:
     "What a reader of the test scores should know."
-    sets = [own for own in plan.corpus.held_out_sets().values() if own.name != "valid" and own.seen_in_training]
+    sets = [own for own in plan.corpus.held_out.values() if own.name != "valid" and own.seen_in_training]
     notes = [overlap_note(own.name, own.seen_in_training, len(own.pairs)) for own in sets]
     if plan.earlier_systems:
         notes.append(f"Kept as an earlier command trained them, under its settings: {', '.join(plan.earlier_systems)}.")
@@ -120,7 +120,7 @@ def _results_key(folder: Path, plan: Plan, manifest: Manifest) -> str:
 
 # %% ../../nbs/runs/runner.ipynb #0cf317e6
 def _warn_of_long_lines(plan: Plan, data: PreparedData) -> None:
-    for held_out in plan.corpus.held_out_sets().values():
+    for held_out in plan.corpus.held_out.values():
         with warnings_about(held_out.files), Faults() as faults:
             for line, source in enumerate(held_out.sources, 1):
                 advice = "Raise cleaning.max_tokens to take them whole."

@@ -29,7 +29,8 @@ from ..models.transformer import ModelSettings
 from ..objectives.cross_entropy import LanguageModelLoss, perplexity
 from ..objectives.objective import Monolingual, Pairs
 from ..pipeline.stage import Job, distributed
-from .training import Conditions, CrossEntropySettings, Epoch, fit, validation_bleu
+from .sections import CrossEntropySettings
+from .training import Conditions, Epoch, fit, validation_bleu
 from ..text.prepared import PreparedData
 from ..text.store import TokenStore
 from ..training.trainer import TrainingSettings

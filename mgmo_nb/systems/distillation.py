@@ -25,10 +25,9 @@ from ..core.messages import MgmoError, say
 from ..core.progress import Meter
 from ..core.settings import Settings
 from ..core.stopping import stop, stop_is_due
-from ..inference.ctranslate import Engine, export_teacher, has_ctranslate2
+from ..inference.ctranslate import has_ctranslate2, in_ctranslate2
 from ..inference.translator import Translator
 from ..models.decoding import Decoding
-from ..models.teacher import Teacher
 from ..pipeline.stage import Job, distributed
 from ..text.prepared import PreparedData
 from ..text.store import TokenStore
@@ -78,15 +77,12 @@ def _search(teacher: Path, data: PreparedData, device: torch.device, beam: int, 
         foreign = Translator.load(teacher, device)
         foreign.model.with_scores = False
         return _Search("Transformers", partial(_through_text, foreign, data, beam), max(1, _CHUNK // 10))
-    if engine == "torch" or (engine == "auto" and not (device.type == "cpu" and has_ctranslate2())):
-        ours = Translator.load(teacher, device)
-        return _Search("PyTorch", lambda rows: [ids for ids, _ in ours.generate(rows, Decoding(beam=beam))], _CHUNK)
-    ours = Translator.load(teacher, "cpu")
-    with TemporaryDirectory() as folder:
-        pieces = ours.tokenizer.pieces(range(len(ours.tokenizer)))
-        export_teacher(cast(Teacher, ours.model), pieces, Path(folder), int8)
-        theirs = Engine(Path(folder), device, ours.model.max_tokens, "int8" if int8 else "float32", in_bulk=True)
-    return _Search("CTranslate2", partial(theirs.generate, beam=beam), _CHUNK)
+    in_torch = engine == "torch" or (engine == "auto" and not (device.type == "cpu" and has_ctranslate2()))
+    ours = Translator.load(teacher, device if in_torch else "cpu")
+    if not in_torch:
+        ours.model = in_ctranslate2(ours.model, device, int8)
+    name = "PyTorch" if in_torch else "CTranslate2"
+    return _Search(name, lambda rows: [ids for ids, _ in ours.generate(rows, Decoding(beam=beam))], _CHUNK)
 
 
 def _holds(checkpoint: Path, count: int) -> bool:

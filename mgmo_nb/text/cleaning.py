@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pydantic import Field
 
 from ..core.settings import Settings
-from .corpus import Corpus
+from .corpus import Corpus, sentences_of
 from .lines import normalize
 from .tokenizer import Tokenizer
 
@@ -72,9 +72,7 @@ def clean(
 # %% ../../nbs/text/cleaning.ipynb #20eff954
 def unseen_sentences(corpus: Corpus, language: str, tally: CleaningCounts) -> Iterator[str]:
     "A language's monolingual sentences, less those that stand in the validation or the test set."
-    held_out = {normalize(side) for pair in corpus.valid + corpus.test for side in pair}
-    held_out |= {normalize(line) for lists in corpus.more_references.values() for lines in lists for line in lines}
-    held_out.discard("")
+    held_out = sentences_of(corpus.held_out.values())
     for sentence in corpus.monolingual[language]():
         if normalize(sentence) in held_out:
             tally.dropped["standing in a held-out set"] += 1

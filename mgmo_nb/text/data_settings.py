@@ -8,11 +8,11 @@ __all__ = ['DataSettings']
 # %% ../../nbs/text/data_settings.ipynb #e292c5ca
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from ..core.settings import Settings, listed
+from ..core.settings import FromText, Settings
 
 # %% ../../nbs/text/data_settings.ipynb #72f3860c
 _LANGUAGE = r"^([A-Za-z][A-Za-z0-9_-]*)?$"
@@ -35,7 +35,7 @@ class DataSettings(Settings):
         default="",
         description="The PREFIX of two aligned files; both, as `A,B`; a table; or a list or pattern of corpora.",
     )
-    weights: tuple[float, ...] = Field(
+    weights: Annotated[tuple[float, ...], FromText] = Field(
         default=(), description="How often an epoch holds each corpus in `train`: `1, 3`."
     )
     valid: str = Field(default="", description="Likewise; else the corpus's own, or split off from `train`.")
@@ -77,11 +77,6 @@ class DataSettings(Settings):
         if value and (len(names) != 2 or not all(names) or names[0] == names[1]):
             raise ValueError("name two columns, the source's and then the target's, such as 3,2")
         return ",".join(names)
-
-    @field_validator("weights", mode="before")
-    @classmethod
-    def _listed(cls, value: Any) -> Any:
-        return listed(value)
 
     @field_validator("weights")
     @classmethod

@@ -47,9 +47,7 @@ def _as_written(name: str, data: DataSettings) -> PairReader:
             " language, or both with a comma between; and a table by its whole path."
         )
     columns = data.columns.split(",") if data.columns else []
-    return checked(
-        cast(PairReader, open_files(paths, languages, columns, data.encoding, data.quoted, data.sheet)), name
-    )
+    return checked(open_files(paths, languages, columns, data), name)
 
 # %% ../../nbs/text/own_files.ipynb #22461b16
 _Reader = Callable[[], Iterable[Sequence[str]]]
@@ -86,7 +84,7 @@ def own_sentences(name: str, language: str, data: DataSettings) -> Callable[[], 
     "Text in one language."
     paths = find_files(name) or [Path(name)]  # the reader refuses a missing file
     columns = [data.mono_column] if data.mono_column else []
-    rows = open_files(paths, [language], columns, data.encoding, data.quoted, data.sheet)
+    rows = open_files(paths, [language], columns, data)
     read = partial(first_side, _detokenized(rows, {name: language}, data))
     if not any(map(str.strip, read())):
         raise MgmoError(f"{name} has no text. One sentence a line is expected.")

@@ -60,8 +60,8 @@ def prepare_data(
         if seen := sum(bool(target) and normalize(source) not in unseen for source, target in pairs):
             notes.append(overlap_note(split, seen, len(pairs)))
     say("\n".join(notes))
-    if corpus.more_references:
-        write_json(folder / "references.json", corpus.more_references)
+    if more := {name: own.more_references for name, own in corpus.held_out.items() if own.more_references}:
+        write_json(folder / "references.json", more)
     about = {"source": corpus.source, "target": corpus.target, "synthetic": corpus.synthetic}
     write_json(folder / "data.json", {**about, "max_tokens": cleaning.max_tokens, "notes": notes})
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import fmean, median
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ from pydantic import Field, field_validator
 from torch import Tensor
 
 from ..core.messages import MgmoError, say, warn
-from ..core.settings import Settings, listed
+from ..core.settings import FromText, Settings
 from ..core.stopping import interruptible, stop, stop_is_due
 from ..objectives.objective import Objective
 from .checkpoints import Checkpoints, Progress
@@ -59,15 +59,10 @@ class TrainingSettings(Settings):
         default="", description="A system. If the run has it, train for as much time as it did, in place of `updates`."
     )
     patience: int = Field(default=0, ge=0, description="If not 0, stop after this many validations without a new best.")
-    more_updates: tuple[int, ...] = Field(
+    more_updates: Annotated[tuple[int, ...], FromText] = Field(
         default=(), description="Train the finished model on for this many; `2000, 1000` does so twice."
     )
     more_rate: float = Field(default=5e-4, gt=0, le=1, description="The highest learning rate of those `more_updates`.")
-
-    @field_validator("more_updates", mode="before")
-    @classmethod
-    def _listed(cls, value: Any) -> Any:
-        return listed(value)
 
     @field_validator("more_updates")
     @classmethod

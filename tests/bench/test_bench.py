@@ -93,5 +93,5 @@ def test_a_peer_that_fails_on_the_device_is_named(monkeypatch):
         raise RuntimeError("Library libcublas.so.12 is not found")
 
     assert ctranslate.ctranslate2_fault(torch.device("cpu")) == ""
-    monkeypatch.setattr(ctranslate.Engine, "generate", without_cublas)
+    monkeypatch.setattr(ctranslate.CTranslate2Backend, "generate", without_cublas)
     assert "libcublas" in ctranslate.ctranslate2_fault(torch.device("cpu"))

@@ -11,7 +11,7 @@ import sacrebleu
 from conftest import mgmo
 
 from mgmo_nb import MgmoError
-from mgmo_nb.metrics.files import read_texts, score_files
+from mgmo_nb.metrics.files import ScoringOptions, score_files
 from mgmo_nb.metrics.scores import Scorer, corpus_bleu
 
 
@@ -39,7 +39,7 @@ def test_decomposed_accents_get_a_warning(files):
     ref, hyp, _ = files
     hyp.write_text(unicodedata.normalize("NFD", ref.read_text(encoding="utf-8")), encoding="utf-8")
     with pytest.warns(UserWarning, match="hyp spells some accents"):
-        assert score_files([hyp], ref, False, False, "utf-8")[0]["bleu"] < 100
+        assert score_files([hyp], [ref], ScoringOptions())[0]["bleu"] < 100
 
 
 def test_unequal_files_are_refused(files):
@@ -83,7 +83,7 @@ def test_ter_is_left_out_where_it_would_take_minutes(files):
     for path, step in [(ref, 1), (hyp, 7)]:
         path.write_text(" ".join(str(n * step % 50) for n in range(1000)))
     with pytest.warns(UserWarning, match="TER is left out: line 1 has over 200 words"):
-        (row,) = score_files([hyp], ref, False, False, "utf-8")
+        (row,) = score_files([hyp], [ref], ScoringOptions())
     assert row["ter"] is None and row["chrf"] > 0 and "left out" in mgmo("score", hyp, "--ref", ref)
 
 
@@ -93,16 +93,16 @@ def test_shifted_hypotheses_get_a_warning_that_names_the_line(files, pairs):
     ref.write_text("\n".join(lines))
     hyp.write_text("\n".join([*lines[:11], *lines[12:], "Ende."]))
     with pytest.warns(UserWarning, match="out of step from line 12, which is like line 13"):
-        read_texts([hyp], [ref], False, "utf-8")
+        ScoringOptions().read([hyp], [ref])
 
 
 def test_a_real_system_gets_that_warning_only_when_it_is_shifted(data_dir, tmp_path, recwarn):
     hyp, ref = sorted((data_dir / "wmt22-en-de-systems").glob("*.de"))
-    (lines,), _ = read_texts([hyp], [ref], True, "utf-8")
+    (lines,), _ = ScoringOptions(fold_romanian=True).read([hyp], [ref])
     assert not recwarn.list
     (tmp_path / "shifted").write_text("\n".join([*lines[:999], "Neu.", *lines[999:-1]]))
     with pytest.warns(UserWarning, match="out of step from line 100[01]"):
-        read_texts([tmp_path / "shifted"], [ref], True, "utf-8")
+        ScoringOptions(fold_romanian=True).read([tmp_path / "shifted"], [ref])
 
 
 def test_tables_are_utf_8_in_any_locale(tmp_path):

@@ -9,6 +9,7 @@ from conftest import TINY, mgmo
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
 from mgmo_nb.inference import ctranslate
+from mgmo_nb.inference.ctranslate_backend import CTranslate2Backend
 from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.teacher import Teacher
 from mgmo_nb.models.transformer import ModelSettings
@@ -27,21 +28,22 @@ def exported(finished, tmp_path_factory):
 def test_a_trained_teacher_writes_the_same(finished, exported, pairs, beam, least):
     ours = Translator.load(finished.folder / "models/teacher")
     sources = ours.encode([source for source, _ in pairs[:99]] + ["☃ <s> 2000"])
-    theirs = ctranslate.Engine(exported, CPU, ours.model.max_tokens).generate(sources, beam)
+    theirs = Translator.load(exported).generate(sources, Decoding(beam=beam))
     found = ours.generate(sources, Decoding(beam=beam))
-    assert sum(a == b.ids for a, b in zip(theirs, found, strict=True)) >= least
+    assert sum(a.ids == b.ids for a, b in zip(theirs, found, strict=True)) >= least
 
 
-def test_so_does_one_that_never_ends_a_sentence_and_would_write_controls(tmp_path):
+def test_so_does_one_that_never_ends_a_sentence_and_would_write_controls():
     torch.manual_seed(0)
     model = Teacher(ModelSettings(width=16, encoder_layers=2, decoder_layers=1), 9, max_tokens=20).eval()
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter)
-    ctranslate.export_teacher(model, list("abcdefghi"), tmp_path)
+    engine = ctranslate.in_ctranslate2(model, CPU)
     sources = [torch.randint(5, 9, (length,)).tolist() for length in range(1, 21)]
     ours = [model.generate(torch.tensor([ids]), Decoding(beam=1)).ids[0] for ids in sources]
-    assert ctranslate.Engine(tmp_path, CPU, 20).generate(sources, 1) == [ids[ids > 0].tolist() for ids in ours]
-    assert {len(ids) for ids in ctranslate.Engine(tmp_path, CPU, 20).generate(sources, 5, exactly=7)} == {7}
+    assert [ids for ids, _ in engine.generate(sources, Decoding(beam=1))] == [ids[ids > 0].tolist() for ids in ours]
+    engine.exactly = 7
+    assert {len(ids) for ids, _ in engine.generate(sources, Decoding(beam=5))} == {7}
 
 
 def test_threads_that_take_batches_of_their_own_write_the_same_and_leave_pytorch_its_own(
@@ -49,13 +51,14 @@ def test_threads_that_take_batches_of_their_own_write_the_same_and_leave_pytorch
 ):
     ours = Translator.load(finished.folder / "models/teacher")
     sources = ours.encode([source for source, _ in pairs[:100]])
-    shared = ctranslate.Engine(exported, CPU, ours.model.max_tokens)
+    batches = [sources[n : n + 10] for n in range(0, 100, 10)]
+    shared = CTranslate2Backend(exported, "cpu", ours.model.max_tokens)
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(3)
-    apart = ctranslate.Engine(exported, CPU, ours.model.max_tokens, in_bulk=True)
-    shared.backend.tokens = apart.backend.tokens = 200  # many batches
-    assert apart.generate(sources, 2) == shared.generate(sources, 2)
-    assert apart.backend.engine.num_translators == torch.get_num_threads() == 3
+    apart = ctranslate.in_ctranslate2(ours.model, CPU)
+    one, other = ([x.ids for batch in own.generate_all(batches, Decoding()) for x in batch] for own in (shared, apart))
+    assert one == other and len(one) == 100
+    assert apart.engine(in_bulk=True).num_translators == torch.get_num_threads() == 3
 
 
 def test_the_folder_serves_without_our_code(finished, exported, pairs):

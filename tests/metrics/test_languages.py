@@ -14,6 +14,7 @@ from conftest import TINY, mgmo
 import mgmo_nb
 from mgmo_nb.core.files import write_lines
 from mgmo_nb.data import pad
+from mgmo_nb.metrics.files import ScoringOptions
 from mgmo_nb.metrics.rewards import make_reward
 from mgmo_nb.metrics.scores import Scorer, word_counts
 from mgmo_nb.report.outputs import sentences_of
@@ -111,7 +112,7 @@ def test_a_missing_extra_is_named_before_any_training(monkeypatch, tmp_path):
 
 def test_words_are_the_languages_in_buckets_repeats_and_rewards(tmp_path):
     hypothesis, reference, _ = saved(tmp_path, "zh")
-    assert list(sentences_of([hypothesis], reference, language="zh").ref_words) == [11, 9]
+    assert list(sentences_of([hypothesis], [reference], ScoringOptions(language="zh")).ref_words) == [11, 9]
     assert word_counts(["去了了。"], "zh") == {"words": [4], "repeats": [1]}
     tokenizer = Tokenizer.train(TEXTS["zh"][0] * 5, 320)
     hyp, ref = (pad([tokenizer.encode(lines[0])]) for lines in TEXTS["zh"][:2])

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from mgmo_nb import MgmoError
 from mgmo_nb.analysis import bleu_by_length, segment_lengths
+from mgmo_nb.metrics.files import ScoringOptions
 from mgmo_nb.notebook.menus import Menus, systems_of
 from mgmo_nb.notebook.widgets import Explorer
 from mgmo_nb.report import analyses
@@ -35,7 +36,9 @@ def test_segments_are_the_runs_of_each_row(rows):
 
 def test_full_size_systems_give_the_published_figures_and_our_record(data_dir):
     folder, record = data_dir / "wmt16-en-ro-systems", ROOT / "results/wmt16-en-ro-systems"
-    sentences = sentences_of([folder / f"{name}.ro" for name in WMT], folder / "reference.ro", True, True)
+    sentences = sentences_of(
+        [folder / f"{name}.ro" for name in WMT], [folder / "reference.ro"], ScoringOptions(True, True)
+    )
     totals, buckets = overview(sentences), bleu_by_length(sentences)
     assert totals.bleu.round(2).tolist() == [32.87, 30.08, 30.53, 32.28, 32.18, 32.18]
     assert totals.repeats.round(2).tolist() == [0.03, 1.94, 1.32, 0, 0.05, 0]
@@ -57,7 +60,7 @@ def test_a_buckets_bleu_is_sacrebleus_of_its_lines(tmp_path, width):
     outputs = [line.replace("a b", "x") for line in references]
     for name, lines in [("ref", references), ("hyp", outputs)]:
         (tmp_path / name).write_text("\n".join(lines) + "\n")
-    table = bleu_by_length(sentences_of([tmp_path / "hyp"], tmp_path / "ref"), width)
+    table = bleu_by_length(sentences_of([tmp_path / "hyp"], [tmp_path / "ref"], ScoringOptions()), width)
     assert table.sentences.sum() == 40
     for row in table.itertuples():
         first, _, last = row.bucket.lstrip("<≥").partition("–")
@@ -80,7 +83,7 @@ def test_analyse_takes_files_as_they_are_saved_and_keeps_names_as_text(tmp_path)
     assert table.to_numpy().tolist() == [[name, 100, 1, round(100 / 13, 4)] for name in ("./=$x^$", "_b")]
     assert (tmp_path / "by_length.pdf").read_bytes().startswith(b"%PDF")
     assert "--overwrite" in mgmo(*arguments, ok=False)
-    assert sentences_of([tmp_path / "ref"] * 2, tmp_path / "ref").system.nunique() == 2
+    assert sentences_of([tmp_path / "ref"] * 2, [tmp_path / "ref"], ScoringOptions()).system.nunique() == 2
 
 
 def test_the_confidence_table_is_the_literal_one():
