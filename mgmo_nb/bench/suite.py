@@ -13,9 +13,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from .command import bench_file, bench_start
 from .corpus import bench_corpus
 from .crt import bench_crt
-from .engines import bench_engines, bench_latency, bench_start
+from .engines import bench_engines, bench_latency
 from .gradient import bench_gradient
 from .running_text import bench_running_text
 from .timing import Bench
@@ -39,6 +40,7 @@ _WORKS: dict[str, Callable[[Bench], pd.DataFrame]] = {
     "gradient": bench_gradient,
     "engines": bench_engines,
     "start": bench_start,
+    "file": bench_file,
     "text": bench_running_text,
     "latency": bench_latency,
 }

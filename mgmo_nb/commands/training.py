@@ -214,7 +214,7 @@ def bench_command(
         str,
         Argument(
             help="mgmo, gleu, teacher, translate, base, or all five; "
-            "or engines, start, text, compile, crt, gradient, latency or corpus."
+            "or engines, start, file, text, compile, crt, gradient, latency or corpus."
         ),
     ] = "all",
     recipe: _Recipe = None,

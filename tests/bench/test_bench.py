@@ -50,6 +50,8 @@ def test_a_work(folder, own, work, forms):
 def test_the_works_on_finished_models(folder, own):
     request = Request.of(TINY, folder, changes=[*own, "run.systems=teacher,mgmo"])
     engines, start, text = (benchmark(work, request, rounds=2) for work in ("engines", "start", "text"))
+    file = benchmark("file", request, rounds=1)
+    assert len(file) == 4 and (file.process_mb < start.process_mb[1]).all()
     assert engines.groupby("work").size().tolist() == [4, 3] and engines.bleu.gt(0).all()
     assert start.process_mb[0] < start.process_mb[1]
     assert text.query("kind == '… with an address inside'").default.tolist() == [100, 100]
