@@ -162,7 +162,7 @@ def _split_off(read: PairReader, data: DataSettings, name: str, format_1: bool) 
     else:
         split = split_by_text(read, data.held_out, ranked_side=int(data.target < data.source))
     if repeats := len(split.left_out - split.held_out):
-        say(f"{repeats:,} more pairs repeat a sentence of the {name} set, and are left out of training.")
+        say(f"Training loses {repeats:,} more pair(s), which repeat a sentence of the {name} set.")
     return [pair for n, pair in enumerate(read()) if n in split.held_out], split.left_out
 
 

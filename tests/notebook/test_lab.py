@@ -52,6 +52,18 @@ class Notebook:
         self.page.get_by_text("The end.").or_(errors).first.wait_for(timeout=900_000)  # it may train toy models first
         assert not errors.all_inner_texts()  # nor any ordinary message on a red ground
 
+    def run_again(self, text):
+        """Run the cell that holds this text, and wait for it."""
+        self.page.evaluate(
+            """async text => {
+                const notebook = window.jupyterapp.shell.currentWidget.content;
+                notebook.activeCellIndex = notebook.widgets.findIndex(x => x.model.sharedModel.source.includes(text));
+                notebook.deselectAll();
+                await window.jupyterapp.commands.execute("notebook:run-cell");
+            }""",
+            text,
+        )
+
     def explorer(self, label):
         return self.page.locator(".mgmo-live", has=self.page.locator(f"label:text-is('{label}')"))
 
@@ -115,7 +127,7 @@ def test_flipping_the_loss_trains_a_worse_model_and_says_why(server):
     notebook.move_every_control()
 
 
-def test_the_analysis_turns_to_a_run_and_outlives_its_kernel(server):
+def test_the_analysis_turns_to_a_run_and_outlives_its_kernel(server, finished):
     shutil.copytree(ROOT / "results/toy", server[2] / "mine")
     faulty = 'display(Explorer(lambda x: Figure(str(1 / x)), x=slider("faulty", [1, 0], 1)))'
     notebook = Notebook(
@@ -129,10 +141,15 @@ def test_the_analysis_turns_to_a_run_and_outlives_its_kernel(server):
     gamma = notebook.explorer("γ")
     view = notebook.changes(gamma, lambda: gamma.locator(".noUi-handle").press("ArrowRight"))
     assert "γ = 16" in unquote(view.locator("img").get_attribute("src")) and "γ = 16" in view.inner_text()
+    notebook.run_again("menus = menus_of")
+    notebook.run_again("menus.opener()")
     notebook.enter(notebook.explorer("open"), "../results/multi30k-baselines")
     expect(view).to_contain_text("multi30k-baselines")
     expect(notebook.explorer("models").locator("select")).to_have_value("pretrained")
     expect(notebook.enter(notebook.explorer("sentence"), "Un <b>mot</b> $x$.")).to_contain_text("Un <b>mot</b> $x$.")
+    notebook.enter(notebook.explorer("open"), str(finished.folder))  # which has models, and reads English
+    english = (finished.folder / "valid.en").read_text().splitlines()[0]
+    expect(notebook.explorer("sentence").locator("input[type=text]")).to_have_value(english)
     with pytest.raises(AssertionError, match="ZeroDivisionError"):
         explorer = notebook.explorer("faulty")
         notebook.changes(explorer, lambda: explorer.locator(".noUi-handle").press("ArrowRight"))
