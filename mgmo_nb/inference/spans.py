@@ -34,6 +34,7 @@ _MARKS = {
     "emphasis": r"\*++|~~|(?<![^\W_])_++|_++(?![^\W_])",
     "an emoji": rf"{_PICTURE}(?:\u200d?{_PICTURE}|[\p{{Emoji_Modifier}}\ufe0f\U000e0020-\U000e007f])*+",
     "a keycap": r"[0-9#]\ufe0f?\u20e3",
+    "a terminal's colour code": r"\u001b\[[0-9;]{0,20}m",
     "a smiley": r"(?<!\S)[:;]-?[()DP](?!\w)",
 }
 VERBATIM = regex.compile(

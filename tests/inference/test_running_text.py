@@ -124,6 +124,7 @@ def test_a_model_that_copies_gives_a_span_back_in_its_place(french, span, taught
     [
         "Ce point est <b>très important</b> pour nous.",
         "<p>Un <i>chat</i></p><p>Le **chien** dort.</p>",
+        "Ce point est \x1b[1;31mtrès important\x1b[0m pour nous.",
         "- Voir [le rapport](http://example.org/b) et l'<b>annexe</b> (n° 2).",
         "Le 21e siècle commence à 12h30, et les amendements 1, 2, 3, 5, 7, 8 et 9 tombent.",
         "Le fichier rapport{n}bis pèse %dMo, ou 5km (environ {x}%).",
