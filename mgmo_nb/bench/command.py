@@ -56,7 +56,9 @@ def _model_and_export(bench: Bench) -> Iterator[tuple[Path, Path]]:
 
 def _table(work: str, forms: Sequence[str], rounds: Sequence[Sequence[tuple[float, float]]]) -> pd.DataFrame:
     milliseconds, megabytes = np.moveaxis(np.array(rounds), -1, 0)
-    return summarise(pd.DataFrame(milliseconds, columns=forms)).assign(process_mb=megabytes.max(0).round(), work=work)
+    return summarise(pd.DataFrame(milliseconds, columns=list(forms))).assign(
+        process_mb=megabytes.max(0).round(), work=work
+    )
 
 
 def bench_start(bench: Bench) -> pd.DataFrame:

@@ -24,7 +24,7 @@ from .recipe import Recipe
 from ..systems.ctc import train_ctc
 from ..systems.distillation import distill, join, translate_monolingual
 from ..systems.equal_time import as_long_as
-from ..systems.preparation import augment, prepare, prepare_again
+from ..systems.preparation import augment, prepare, prepare_again, splice
 from ..systems.sections import CtcSettings, ShapeSettings, StudentSettings
 from ..systems.supplied import HuggingFaceModel, PretrainedModel, take_distilled, take_huggingface, take_model
 from ..systems.training import FIRST_OBJECTIVES, Conditions, pretrain
@@ -241,6 +241,9 @@ class BaseModels:
         if not (self.has_teacher and self.recipe.distill.enabled):
             return self.data
         more = {}
+        if times := self.recipe.distill.spliced:
+            sources = Stage("splice", splice, {"data": self.data, "times": times})
+            more["spliced"] = self._translating("distill_spliced", distill, self.teacher, pairs=sources)
         if self.recipe.distill.monolingual:
             more["forward"] = self._forward_translated("distill.monolingual")
             for key, pairs in self._back_translated.items():

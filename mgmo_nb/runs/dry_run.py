@@ -97,7 +97,7 @@ def _rows(stage: Stage, sizes: Mapping[str, int]) -> float:
         return further_copies + sum(_rows(need, sizes) for need in stage.needs.values())
     if "language" in inputs:
         return sizes[inputs["language"]] * inputs.get("share", 1)
-    return _rows(inputs["pairs"], sizes) if "pairs" in inputs else sizes["pairs"]
+    return _rows(inputs["pairs"], sizes) if "pairs" in inputs else sizes["pairs"] * inputs.get("times", 1)
 
 
 def _forecast(stage: Stage, record: Mapping[str, Any], sizes: Mapping[str, int]) -> dict[str, Any]:

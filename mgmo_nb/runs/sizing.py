@@ -24,6 +24,9 @@ def estimated_tokens(corpus: Corpus) -> float:
     return corpus.size * fmean(max(len(side.encode()) for side in pair) / 4 for pair in sample)
 
 # %% ../../nbs/runs/sizing.ipynb #246a56d6
+_STUDENT_EPOCHS = 10
+
+
 def _stage(tokens: float, seen: float, batch: int, dropout_share: float = 0) -> dict[str, Any]:
     "The settings with which a model sees so many tokens, of a corpus that has `tokens`."
     updates = max(50, 50 * round(seen / batch / 50))
@@ -48,11 +51,13 @@ def sizes(recipe: Recipe, tokens: float, gpu: bool) -> dict[str, dict[str, Any]]
     batch = (2000 if tokens < 200_000 else 3000 if tokens < 2_000_000 else 4000) * (4 if gpu else 1)
     vocabulary = 2000 if tokens < 200_000 else 4000 if tokens < 2_000_000 else 8000
     has_teacher = recipe.distill.enabled and not recipe.data.distilled and not is_huggingface(recipe.run.teacher_model)
+    spliced = max(0, round(1.5 * seen / tokens / _STUDENT_EPOCHS) - 1) if has_teacher else 0
     found = {
         "tokenizer": {"vocab_size": vocabulary * (2 if gpu and tokens > 2_000_000 else 1)},
         "model": _size_of_model(recipe, tokens, gpu),
         "teacher": _stage(tokens, seen, batch, dropout_share=1),
-        "cmlm": _stage(tokens, 1.5 * seen, batch, dropout_share=0.5) | {"from_teacher": has_teacher},
+        "distill": {"spliced": min(spliced, 20)},
+        "cmlm": _stage(tokens * (1 + spliced), 1.5 * seen, batch, dropout_share=0.5) | {"from_teacher": has_teacher},
         "bigrams": _stage(tokens, seen / 6, batch),
         "finetune": _stage(tokens, seen / 40, batch // 8),
         "xe_control": _stage(tokens, seen / 6, batch),

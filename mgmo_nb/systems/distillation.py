@@ -45,6 +45,9 @@ class DistillSettings(Settings):
         default="auto", description="`torch` or `ctranslate2`; `auto` takes the second on a CPU, if it is installed."
     )
     int8: bool = Field(default=False, description="Where CTranslate2 translates, it does so in 8 bits.")
+    spliced: int = Field(
+        default=0, ge=0, le=100, description="Also distil so many new sources for each pair, each spliced from two."
+    )
     pair_copies: int = Field(default=2, ge=1, le=100, description="Of each real pair, among those that teachers made.")
     monolingual: bool = Field(default=False, description="Also distil the monolingual and back-translated sources.")
 
@@ -142,14 +145,15 @@ def distill(
             source, human = store[n]
             wrote = bool(ids and prepared.tokenizer.decode(ids))
             blank += n < total and not wrote
-            yield source, ids if wrote else human
+            if wrote or len(human):  # a spliced source has no human target
+                yield source, ids if wrote else human
 
     if job.processes.leads:
         TokenStore.write(job.folder, distilled())
     note = f"In {search.engine} the teacher translated {total:,} of {len(store):,} sources;"
     note += f" for {blank:,} it wrote nothing usable."
     if blank or total < len(store):
-        note += " The others keep their human targets."
+        note += " The others keep any human targets."
     say(note)
     return {**facts, "note": note}
 
