@@ -195,7 +195,7 @@ class Translator:
         for number, pieces in enumerate(cut, done + 1):
             written = []
             for piece, hypothesis in zip(pieces, found, strict=False):
-                text = self.tokenizer.decode_with_placeholders(self._collapsed(hypothesis.ids, collapse))
+                text = self.tokenizer.decode_with_placeholders(self._collapsed(hypothesis.ids, piece.ids, collapse))
                 written.append(finish(piece, text, remove_loops=collapse and not handling.raw) if piece.source else "")
             if any(piece.source and not text for piece, text in zip(pieces, written, strict=True)):
                 faults.add(_NO_TRANSLATION, number)
@@ -243,18 +243,17 @@ class Translator:
         with Faults() as faults:
             return self._texts(sentences, hypotheses, collapse, 0, faults)
 
-    def _collapsed(self, ids: list[int], collapse: bool) -> list[int]:
-        return collapse_repeats(ids, self.tokenizer.repeatable) if collapse and self.model.one_pass else ids
-
-    def _text(self, ids: list[int], collapse: bool) -> str:
-        return self.tokenizer.decode(self._collapsed(ids, collapse))
+    def _collapsed(self, ids: list[int], source: Sequence[int], collapse: bool) -> list[int]:
+        if not (collapse and self.model.one_pass):
+            return ids
+        return collapse_repeats(ids, self.tokenizer.repeatable_in_translation_of(source))
 
     def _texts(
         self, sentences: Sequence[str], found: Sequence[Hypothesis], collapse: bool, done: int, faults: Faults
     ) -> list[str]:
         lines = []
         for line, (sentence, (ids, _)) in enumerate(zip(sentences, found, strict=True), done + 1):
-            text = self._text(ids, collapse)
+            text = self.tokenizer.decode(self._collapsed(ids, self.tokenizer.encode(sentence), collapse))
             if ids and not text:
                 faults.add(_NO_TRANSLATION, line)
             lines.append(text or normalize(sentence))
@@ -292,7 +291,7 @@ class Translator:
             for row, found in zip(group, self.backend.candidates([sources[k] for k in group], options, n), strict=True):
                 best: dict[str, float] = {}
                 for score, (ids, _) in sorted(found, key=lambda candidate: -candidate[0]):
-                    best.setdefault(self._text(ids, collapse), score)
+                    best.setdefault(self.tokenizer.decode(self._collapsed(ids, sources[row], collapse)), score)
                 lists[row] = [Scored(*entry) for entry in best.items()][:n]
         return lists
 

@@ -56,7 +56,7 @@ class Examples:
         for name, translator in self.translators.items():
             source = translator.encode([translator.text_path.respell(sentence)])
             ((ids, log_probs),) = translator.generate(source, Decoding(length_weight=RANKING_LENGTH_WEIGHT))
-            kept = translator.tokenizer.repeatable
+            kept = translator.tokenizer.repeatable_in_translation_of(source[0])
             repeats = [t for t in range(1, len(ids)) if len(collapse_repeats(ids[t - 1 : t + 1], kept)) == 1]
             struck = repeats * translator.model.one_pass
             lines.append(token_line(name, translator.tokenizer.pieces(ids), [math.exp(x) for x in log_probs], struck))

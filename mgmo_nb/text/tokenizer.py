@@ -11,7 +11,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Self
 
@@ -171,3 +171,7 @@ class Tokenizer:
         "Digits and bytes: the tokens whose repeats are meant, as in `2000`."
         pieces = enumerate(self.pieces(range(len(self))))
         return frozenset(i for i, piece in pieces if self._processor.is_byte(i) or any(map(str.isdigit, piece)))
+
+    def repeatable_in_translation_of(self, source: Sequence[int]) -> frozenset[int]:
+        "Those, and the tokens that the source has twice in a row, as in `...` or `--force`."
+        return self.repeatable | {token for token, following in pairwise(source) if token == following}

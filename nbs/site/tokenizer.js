@@ -59,8 +59,9 @@ export class Tokenizer {
     });
   }
 
-  /** For each id, does collapsing drop it? */
-  repeats(ids) {
-    return ids.map((id, at) => id === ids[at - 1] && !this.repeatable.has(id));
+  /** For each id, does collapsing drop it? One that the `source` has twice in a row stays. */
+  repeats(ids, source) {
+    const doubled = source.filter((id, at) => id === source[at - 1]);
+    return ids.map((id, at) => id === ids[at - 1] && !this.repeatable.has(id) && !doubled.includes(id));
   }
 }

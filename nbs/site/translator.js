@@ -51,7 +51,7 @@ export class Translator {
     const tokens = [];
     for (const piece of pieces) {
       const { ids, logProbs } = piece.source ? await this.#generate(piece.ids) : { ids: [] };
-      const repeats = this.tokenizer.repeats(ids);
+      const repeats = this.tokenizer.repeats(ids, piece.ids ?? []);
       written.push(piece.source ? this.path.finish(piece, this.tokenizer.decode(ids.filter((_, at) => !repeats[at]))) : "");
       for (const [at, own] of logProbs ? this.tokenizer.texts(ids).entries() : []) {
         const shown = this.tokenizer.isPlaceholder(own) ? (piece.hidden.find((span) => span.standIn === own)?.text ?? "") : own;

@@ -294,3 +294,11 @@ def test_the_command_has_each_step_on_and_can_turn_it_off(french):
     assert written == [french.translate([line], **own)[0] for own in options.values()] and len(set(written)) == 4
     ((bare, _),) = french.generate(french.encode([line]), Decoding())
     assert french.translate([line], raw=True, collapse=False) == [french.tokenizer.decode(bare)]
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_collapsing_spares_what_the_source_repeats(french, raw):
+    line = "Il a tapé [--force] et il a attendu..."
+    translator = scripted(french, lambda ids: [ids[0], *ids])
+    translator.model.one_pass = True
+    assert translator.translate([line], raw=raw) == [line]

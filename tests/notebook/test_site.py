@@ -122,6 +122,7 @@ AS_PEOPLE_WRITE = """L’Union n’a pas d’autre choix.
 Il a dit : « nous sommes prêts ».
 Le ﬁnancement est dif\u00adfi\u200bcile — et le cœur du problème…
 Il y a 11 pays et 22 régions.
+Et ensuite... nous verrons!!!
 Le texte a été adopté par 350 voix contre 120, soit 55 % avant 2030.
 Cela coûte 83,20 € depuis le 03/11/2027, selon le rapport A5-0123/2001.
 Le vote aura lieu le 1er mai à 15 heures.
