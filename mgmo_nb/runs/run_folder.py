@@ -121,9 +121,11 @@ def offer_model(name: str, trained: Path, place: Path) -> None:
         return
     if place.exists() and not (place / _EARLY).exists():
         return say(f"{name} can be used now, from {trained}.")
+    is_new = not place.exists()
     write_lines(place / _EARLY, ["This model is trained. The run that it belongs to has not finished."])
     shutil.copytree(trained, place, dirs_exist_ok=True)
-    say(f"{name} can be used now, from {place}.")
+    if is_new:
+        say(f"{name} can be used now, from {place}.")
 
 
 def early_models(folder: Path) -> list[Path]:

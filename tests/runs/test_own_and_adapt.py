@@ -8,6 +8,7 @@ import mgmo_nb
 from mgmo_nb import Translator
 from mgmo_nb.runs import request
 from mgmo_nb.runs.request import Request
+from mgmo_nb.text.store import TokenStore
 from mgmo_nb.training.trainer import Stepper
 
 LANGUAGES = ["data.source=en", "data.target=de"]
@@ -22,18 +23,21 @@ def recipe_of(folder, *changes):
 def test_own_gives_a_teacher_and_best_and_says_how_to_use_them(own, tmp_path):
     changes = [*own, *LANGUAGES, "model.width=16", "model.feed_forward=16", "data.held_out=5", "cleaning.max_tokens=40"]
     changes += [f"{section}.tokens=100" for section in ("teacher", "ctc", "bigrams")]
-    changes += [f"{section}.updates=2" for section in ("teacher", "ctc", "bigrams")] + ["distill.share=0.02"]
+    changes += [f"{section}.updates=2" for section in ("teacher", "ctc", "bigrams")] + ["distill.share=0.01"]
     said = mgmo("run", "own", "--run-dir", tmp_path, *(word for x in changes for word in ("--set", x)))
     assert {path.name for path in tmp_path.glob("models/*")} == {"teacher", "best"}
     assert f"mgmo export {tmp_path}/models/best " in said
     size = Translator.load(tmp_path / "models/best").model.size
     assert (size.encoder_layers, size.decoder_layers, size.convolution) == (5, 1, 5)
+    (spliced,) = map(TokenStore, tmp_path.glob("stages/distill_spliced-*"))
+    assert len(spliced) and spliced.lengths.min() > 0  # a source that was not translated is left out
 
 
 def test_more_text_gets_more_updates_and_less_dropout_unless_the_user_says_otherwise(own, pairs, tmp_path):
     many = write_corpus(tmp_path / "many", [(f"{x * 20} {n}", f"{y * 20} {n}") for n in range(6) for x, y in pairs])
     small, large = recipe_of(tmp_path / "a", *own), recipe_of(tmp_path / "b", f"data.train={many}")
     assert large.ctc.updates > small.ctc.updates and large.teacher.dropout < small.teacher.dropout
+    assert large.distill.spliced < small.distill.spliced
     assert large.tokenizer.vocab_size > small.tokenizer.vocab_size
     (mine := tmp_path / "mine.ini").write_text("[recipe]\nextends = own\n[teacher]\nupdates = 7\n")
     recipe = Request.of(mine, tmp_path / "c", changes=[*own, *LANGUAGES, "ctc.dropout=0.05"]).plan().recipe
