@@ -66,7 +66,8 @@ _last_said = [time.monotonic()]
 
 def in_notebook() -> bool:
     "Does this code run in a Jupyter kernel? A script that only imports one does not."
-    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 def progress_stream() -> TextIO:

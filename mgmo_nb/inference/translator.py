@@ -28,18 +28,15 @@ from ..text.lines import normalize
 from ..text.tokenizer import Tokenizer
 
 # %% ../../nbs/inference/translator.ipynb #3e8a59e8
-# The most that is translated at a time.
-_CHUNK_LINES = 2000
-_CHUNK_CHARACTERS = 500_000
-
-
-def _chunks(sentences: Iterable[str]) -> Iterator[list[str]]:
+def _chunks(sentences: Iterable[str], batch_tokens: int) -> Iterator[list[str]]:
+    "What is translated at a time: about a hundred batches, which is enough to sort by length, and no more to hold."
+    most_characters = min(500 * batch_tokens, 500_000)
     chunk = []
     characters = 0
     for sentence in sentences:
         chunk.append(sentence)
         characters += len(str(sentence))
-        if len(chunk) == _CHUNK_LINES or characters > _CHUNK_CHARACTERS:
+        if len(chunk) == 2000 or characters > most_characters:
             yield chunk
             chunk = []
             characters = 0
@@ -177,8 +174,9 @@ class Translator:
         if not handling.raw:
             decoding = decoding.model_copy(update={"length_weight": decoding.length_weight or RANKING_LENGTH_WEIGHT})
         done = 0
+        batch_tokens = self.backend.batch_tokens(decoding)
         with Faults() as faults:
-            for chunk in chain.from_iterable(map(_chunks, blocks)):
+            for chunk in chain.from_iterable(_chunks(block, batch_tokens) for block in blocks):
                 yield self._translate_chunk(_as_lines(chunk, done), done, decoding, collapse, handling, faults)
                 done += len(chunk)
 
@@ -229,6 +227,7 @@ class Translator:
         lengths = np.array([len(ids) for _, ids in parts])
         found: dict[int, Hypothesis] = {}
         groups = group_by_length(lengths, np.arange(len(parts)), backend.batch_tokens(decoding))
+        groups.reverse()  # the longest first, so that no thread is left to finish it alone
         batches = [[parts[index][1] for index in group] for group in groups]
         for group, written in zip(groups, backend.generate_all(batches, decoding), strict=True):
             found.update(zip(group, written, strict=True))

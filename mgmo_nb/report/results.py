@@ -196,9 +196,13 @@ class Results:
         }
 
     def training_time(self, system: str) -> str:
-        "The same in words; nothing for a model that the run was given."
-        seconds = self.training_seconds.get(system)
-        return spell_seconds(seconds) if seconds else ""
+        "The same in words, with that model's time if it has no row of its own. Nothing, for a model that was given."
+        if not (seconds := self.training_seconds.get(system)):
+            return ""
+        stages = self.table("stages")
+        bases = [entry.reads.get("base") for entry in self.manifest.stages.values() if entry.system == system]
+        before = stages[stages.stage.isin(bases) & stages.system.isna()].update_seconds.mean()
+        return spell_seconds(seconds) + (f" (base: {spell_seconds(before)})" if before > 0 else "")
 
     def origin(self) -> str:
         "The commands that made these results, their commits and dates, and the hardware."

@@ -19,7 +19,7 @@ def plot_speed(table: pd.DataFrame) -> Plot:
     "For each `work`, each `form`'s `ratio` of time with its interval, and its median `ms`."
     works = table.groupby("work", sort=False)
     plot = Plot(
-        7,
+        WIDTH,
         0.6 + 0.23 * len(table) + 0.36 * len(works),
         f"The time of each form over the first's, for: {'; '.join(table.work.unique())}.",
     )
@@ -31,12 +31,14 @@ def plot_speed(table: pd.DataFrame) -> Plot:
             axes.plot([row.ratio_low, row.ratio_high], [y, y], color=colour)
             axes.plot(row.ratio, y, "o", color=colour)
             label = f"{row.ratio:.2f}×, {row.ms:,.{0 if row.ms >= 100 else 1}f} ms"
-            text = axes.annotate(label, (row.ratio_high, y), (7, 0), textcoords="offset points", va="center", size=8)
+            is_far = row.ratio_high**1.5 > table.ratio_high.max()  # then there is more room on its left
+            (x, shift, side) = (row.ratio_low, -7, "right") if is_far else (row.ratio_high, 7, "left")
+            text = axes.annotate(label, (x, y), (shift, 0), textcoords="offset points", ha=side, va="center", size=8)
             text.set_bbox({"color": "white", "pad": 0})  # over the yardstick's line
         axes.set_yticks(range(len(rows)), rows.form)
-        axes.set_title(str(work), loc="left", weight="bold")
+        axes.set_title(str(work), loc="right", weight="bold")
         axes.set(xscale="log", ylim=(len(rows) - 0.4, -0.6))
-    axes.set(xlabel="time over the first form's, with a 95 % interval", xlim=(None, 2.5 * table.ratio_high.max()))
+    axes.set(xlabel="relative time (95 % interval)", xlim=(None, 2.5 * table.ratio_high.max()))
     axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}×"), minor_formatter=NullFormatter())
     return plot
 

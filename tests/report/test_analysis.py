@@ -139,7 +139,7 @@ def test_the_report_says_which_command_makes_a_sweep_and_then_draws_it(finished,
 def test_a_users_run_takes_over_the_menus_that_suit_it(finished, monkeypatch):
     monkeypatch.setenv("MGMO_RUNS_DIR", str(finished.folder.parent))
     menus = Menus(ROOT / "results")
-    runs, two_way, models = menus.runs(), menus.runs(two_way=True), menus.models()
+    runs, two_way, models = menus.runs(only=["europarl"]), menus.runs(two_way=True), menus.models()
     lengths = Explorer(analyses.by_length, results=runs, systems=systems_of(runs))
     assert "europarl" in lengths.view.value
     for name in [finished.folder.name, f' "{finished.folder}" ']:

@@ -29,6 +29,14 @@ def test_verdicts_and_marks_cover_every_seed():
     assert [re.sub(r"[\d. ±]", "", cell) for cell in cells.BLEU] == ["†", "‡", "‡", "", ""]
 
 
+def test_training_time_shows_a_base_model_that_has_no_row():
+    own = Results(ROOT / "results/own-multi30k")
+    stages = own.table("stages")
+    ctc, best = (stages[stages.stage.str.startswith(name)].update_seconds.item() / 60 for name in ("ctc-", "best."))
+    assert own.training_time("best") == f"{best:.0f} min (base: {ctc:.0f} min)"
+    assert "base" not in Results(ROOT / "results/europarl").training_time("best")  # there `ctc` has its row
+
+
 def test_names_stay_text_in_both_forms():
     table = PaperTable(
         pd.DataFrame([["a_b", r"\input{x} & $y%", "1", "<b>|[x](y)"]], columns=["test set", *"abc"]), "#1"
