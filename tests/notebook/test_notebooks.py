@@ -25,6 +25,8 @@ def shown(name):
 
 def test_the_order_of_notebooks_changes_nothing():
     with FORKS.Pool(1) as worker:
+        worker.apply(shown, ["00_data"])  # in a fresh checkout it prepares its corpus, and says so
+    with FORKS.Pool(1) as worker:
         first, again = (
             dict(zip(names, worker.map(shown, names), strict=True)) for names in (NOTEBOOKS, NOTEBOOKS[::-1])
         )
