@@ -14,7 +14,7 @@ lab: $(READY)
 
 # The chapters without their solutions, in handout/.
 handout: $(READY)
-	$(BIN)/python -c "from pathlib import Path; from mgmo_nb.notebook.handout import write_handout; write_handout(Path('nbs'), Path('handout'))"
+	$(BIN)/python -c "from pathlib import Path; from tools.handout import write_handout; write_handout(Path('nbs'), Path('handout'))"
 
 # The site, in _docs/. It shows the notebooks' stored outputs, so nothing is trained.
 # Given workers, Quarto would compile the theme again for each page.
@@ -22,7 +22,7 @@ CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 QUARTO_ENV := $(if $(shell command -v quarto),,$(CURDIR)/.quarto-env)
 NPM_PACKAGES := onnxruntime-web@1.31.1 katex@0.19.4 sentencex-wasm@0.1.31
 docs: pages $(READY) .npm-packages/.ready
-	$(BIN)/python -c "from mgmo_nb.notebook.site_assets import add_assets; add_assets('_docs', '.npm-packages')"
+	$(BIN)/python -c "from tools.assets import add_assets; add_assets('_docs', '.npm-packages')"
 
 pages: .venv/.nbdev $(if $(QUARTO_ENV),.quarto-env/.ready)
 	rm -rf _proc
@@ -76,7 +76,7 @@ export: $(READY)
 # Run the notebooks and store their outputs. `make outputs ARGS=nbs/02_mgmo.ipynb` does one.
 outputs: export
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2 --save $(ARGS)
-	$(BIN)/python -c "from mgmo_nb.notebook.site import drop_progress; drop_progress('nbs')"
+	$(BIN)/python -c "from tools.cells import drop_progress; drop_progress('nbs')"
 	$(BIN)/nbdev-clean
 
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt

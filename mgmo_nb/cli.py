@@ -15,7 +15,7 @@ import typer
 
 import mgmo_nb
 from .commands import scoring, training, translating
-from .commands.options import EachOptionOnce
+from .commands.shared import EachOptionOnce
 from .core.messages import MgmoError, say, show_warning
 from .core.stopping import STOPPED_STATUS, Stopped
 

@@ -14,15 +14,13 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple, cast
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .core.messages import MgmoError
-from .core.settings import Settings
+from .core.settings import Settings, setting
 from .mgmo import draw
-from .models.language_model import LanguageModel
-from .models.teacher import Teacher, with_end
+from .models.teacher import LanguageModel, Teacher, with_end
 from .models.transformer import Encoded
 from .objectives.cross_entropy import CrossEntropyLoss, next_token_loss
 from .objectives.objective import Monolingual, Objective, Pairs
@@ -70,23 +68,17 @@ def kl_divergence(logits: Tensor, prior_logits: Tensor) -> Tensor:
 class BackTranslationSettings(Settings):
     "Learning from monolingual text."
 
-    lam: float = Field(default=0.0005, ge=0, description="λ: the share of the gradient that passes the latent.")
-    alpha: float = Field(default=0.001, ge=0, description="α: the weight of the KL to the language model.")
-    reuse: float = Field(default=0.5, ge=0, le=1, description="The share of sentences that reuse their last latent.")
-    sampled: float = Field(
-        default=0.5, ge=0, le=1, description="The sampled share of fresh latents rises from 0 to this."
+    lam: float = setting(0.0005, "λ: the share of the gradient that passes the latent.", ge=0)
+    alpha: float = setting(0.001, "α: the weight of the KL to the language model.", ge=0)
+    reuse: float = setting(0.5, "The share of sentences that reuse their last latent.", ge=0, le=1)
+    sampled: float = setting(0.5, "The sampled share of fresh latents rises from 0 to this.", ge=0, le=1)
+    encoder_only: bool = setting(True, "Of the inferring model, only the encoder learns from them.")
+    stretch: float = setting(2.0, "A latent is cut at this times its sentence's length + 2.", ge=1, le=2)
+    tokens: int = setting(750, "Monolingual tokens in an update, for each language.", ge=1)
+    sample_by: Literal["sentence", "word"] = setting(
+        "sentence", "Choose between greedy and sampled for each `sentence`, or for each `word`."
     )
-    encoder_only: bool = Field(default=True, description="Of the inferring model, only the encoder learns from them.")
-    stretch: float = Field(
-        default=2.0, ge=1, le=2, description="A latent is cut at this times its sentence's length + 2."
-    )
-    tokens: int = Field(default=750, ge=1, description="Monolingual tokens in an update, for each language.")
-    sample_by: Literal["sentence", "word"] = Field(
-        default="sentence", description="Choose between greedy and sampled for each `sentence`, or for each `word`."
-    )
-    latent_tokens: int = Field(
-        default=0, ge=0, description="If not 0, a latent is cut at this length, not by `stretch`."
-    )
+    latent_tokens: int = setting(0, "If not 0, a latent is cut at this length, not by `stretch`.", ge=0)
 
 # %% ../nbs/03_crt_bt.ipynb #fb1af7e0
 class Variant(BackTranslationSettings):

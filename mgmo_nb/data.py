@@ -14,8 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .text.batching import group_by_length
-from .text.store import TokenStore
+from .text.store import TokenStore, group_by_length
 from .text.tokenizer import PAD
 
 # %% ../nbs/00_data.ipynb #9a505ef7

@@ -11,12 +11,12 @@ __all__ = ['MgmoSettings', 'mask_count', 'draw_masks', 'decoder_input', 'apply_m
 from typing import Literal, NamedTuple
 
 import torch
-from pydantic import Field, field_validator
+from pydantic import field_validator
 from torch import Tensor
 from torch.nn import functional as F
 
 from .core.messages import MgmoError
-from .core.settings import Settings, suggest
+from .core.settings import Settings, setting, suggest
 from .data import Batch
 from .metrics.rewards import REWARDS, Reward, make_reward
 from .models.transformer import Encoded
@@ -29,24 +29,18 @@ from .text.tokenizer import MASK, PAD, Tokenizer
 class MgmoSettings(Settings):
     "The MgMO loss."
 
-    samples: int = Field(default=40, ge=2, le=1024, description="K: samples for each sentence.")
-    gamma: float = Field(
-        default=8.0, gt=0, allow_inf_nan=True, description="γ: larger hides less; `inf` hides nothing."
+    samples: int = setting(40, "K: samples for each sentence.", ge=2, le=1024)
+    gamma: float = setting(8.0, "γ: larger hides less; `inf` hides nothing.", gt=0, allow_inf_nan=True)
+    alpha: float = setting(0.005, "α: how sharply q favours the likely samples.", gt=0)
+    reward: str = setting("gleu", "`gleu`, `bleu`, `chrf`, `ter`, `rouge2`, or one that you added.")
+    max_n: int = setting(6, "GLEU's highest n-gram order.", ge=1, le=20)
+    strategy: Literal["N&P", "N&C", "P&P", "P&C"] = setting(
+        "N&P", "`N&P`, `N&C`, `P&P` or `P&C`; the `&` may be left out."
     )
-    alpha: float = Field(default=0.005, gt=0, description="α: how sharply q favours the likely samples.")
-    reward: str = Field(default="gleu", description="`gleu`, `bleu`, `chrf`, `ter`, `rouge2`, or one that you added.")
-    max_n: int = Field(default=6, ge=1, le=20, description="GLEU's highest n-gram order.")
-    strategy: Literal["N&P", "N&C", "P&P", "P&C"] = Field(
-        default="N&P", description="`N&P`, `N&C`, `P&P` or `P&C`; the `&` may be left out."
-    )
-    weight: float = Field(default=1700.0, gt=0, description="Of this loss, beside 0.1 times the length loss.")
-    boundaries: bool = Field(
-        default=False, description="Reward a start and an end token too, as the authors' code does."
-    )
-    own_mask_baseline: bool = Field(
-        default=False, description="Measure a masked sample against other samples under the same mask."
-    )
-    length_window: int = Field(default=0, ge=0, description="If not 0, drawn lengths stay this near the reference's.")
+    weight: float = setting(1700.0, "Of this loss, beside 0.1 times the length loss.", gt=0)
+    boundaries: bool = setting(False, "Reward a start and an end token too, as the authors' code does.")
+    own_mask_baseline: bool = setting(False, "Measure a masked sample against other samples under the same mask.")
+    length_window: int = setting(0, "If not 0, drawn lengths stay this near the reference's.", ge=0)
 
     @field_validator("reward")
     @classmethod

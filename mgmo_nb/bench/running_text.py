@@ -18,7 +18,7 @@ from .timing import Bench, race
 from .translation import of_text, text_to_text
 from ..inference.ctranslate import need_ctranslate2
 from ..metrics.words import bleu_metric
-from ..text.alignment import Pair
+from ..text.lines import Pair
 
 # %% ../../nbs/bench/running_text.ipynb #9bcce10d
 _ADDRESS = "https://example.org/a_b?x=12"

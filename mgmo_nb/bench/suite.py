@@ -13,19 +13,17 @@ from pathlib import Path
 
 import pandas as pd
 
+from .back_translation import bench_crt, bench_gradient
 from .command import bench_file, bench_start
 from .corpus import bench_corpus
-from .crt import bench_crt
-from .engines import bench_engines, bench_latency
-from .gradient import bench_gradient
 from .running_text import bench_running_text
 from .timing import Bench
-from .translation import bench_base, bench_translate
+from .translation import bench_base, bench_engines, bench_latency, bench_translate
 from .updates import bench_gleu, bench_mgmo, bench_teacher
 from ..core.messages import MgmoError, say
 from ..core.settings import suggest
 from ..inference.ctranslate import ctranslate2_fault
-from ..runs.request import Request
+from ..runs.request import Request, command_line
 from ..training.hardware import code_version, describe
 
 # %% ../../nbs/bench/suite.ipynb #77527dc8
@@ -65,7 +63,7 @@ def benchmark(
     table = pd.concat([_WORKS[name](bench) for name in names], ignore_index=True)
     table.insert(0, "work", table.pop("work"))
     more = [word for folder in beside for word in ("--beside", f"runs/{folder.name}")]
-    return table.assign(**origin, command=request.command(f"bench {work}", ["--rounds", str(rounds), *more]))
+    return table.assign(**origin, command=command_line(request, f"bench {work}", ["--rounds", str(rounds), *more]))
 
 
 def _number(x: float) -> str:

@@ -16,8 +16,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .literal import k_copy_loss
-from .peer import StockTransformerLoss
+from .peers import StockTransformerLoss, k_copy_loss
 from .timing import Bench, Work, race
 from ..core.messages import MgmoError
 from ..data import Batch, batches
@@ -30,7 +29,7 @@ from ..nat_model import CMLM, LENGTH_WEIGHT, length_loss
 from ..objectives.cross_entropy import CrossEntropyLoss
 from ..objectives.objective import Objective
 from ..runs.recipe import Recipe
-from ..text.prepared import PreparedData
+from ..systems.preparation import PreparedData
 from ..text.store import TokenStore
 from ..text.tokenizer import PAD
 from ..training.hardware import Precision, tune_memory
@@ -70,8 +69,8 @@ def _mgmo(kind: type[MgMO], folder: Path, settings: MgmoSettings, dropout: float
 def bench_mgmo(bench: Bench) -> pd.DataFrame:
     "The fast path, beside itself with four times the samples and beside the literal form."
     plan = bench.plan
-    settings = bench.plan.recipe.mgmo
-    training = bench.plan.recipe.finetune
+    settings = plan.recipe.mgmo
+    training = plan.recipe.finetune
     if settings.reward != "gleu":
         raise MgmoError("The literal form has GLEU alone. Add --set mgmo.reward=gleu.")
     more = settings.but(samples=min(4 * settings.samples, 1024))

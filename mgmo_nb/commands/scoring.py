@@ -12,21 +12,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from mgmo_nb.commands.options import (
-    Beam,
-    Collapse,
-    Column,
-    Device,
-    Encoding,
-    LengthCandidates,
-    LengthRatio,
-    Overwrite,
-    Passes,
-    Plugins,
-    Raw,
-    check_free,
-    load_plugins,
-)
+from . import shared
 
 # %% ../../nbs/commands/scoring.ipynb #32cfb2ba
 _Reference = Annotated[list[Path], Option(help="The references, line by line; repeatable. - is standard input.")]
@@ -47,21 +33,21 @@ def score_command(
     lowercase: _Lowercase = False,
     fold_romanian: _Fold = False,
     as_json: Annotated[bool, Option("--json", help="Print a list with an object for each HYP.")] = False,
-    encoding: Encoding = "utf-8",
+    encoding: shared.Encoding = "utf-8",
     language: _Language = "",
     tokenize: _Tokenize = "",
     detokenize: _Detokenize = "auto",
-    column: Column = "",
+    column: shared.Column = "",
     sentences: Annotated[
         bool, Option("--sentences", "--sentence-level", help="Give each sentence's BLEU and chrF.")
     ] = False,
     source: Annotated[Path | None, Option(help="The sources, for a metric of your own that reads them.")] = None,
-    plugins: Plugins = None,
+    plugins: shared.Plugins = None,
 ) -> None:
     "Score translations, with intervals and paired tests. The scores are BLEU, chrF and TER."
     from mgmo_nb.metrics.files import ScoringOptions, format_scores, format_sentence_scores, score_files
 
-    load_plugins(plugins)
+    shared.load_plugins(plugins)
     options = ScoringOptions(lowercase, fold_romanian, encoding, language, column, tokenize, detokenize)
     rows = score_files(hypotheses, ref, options, source, by_sentence=sentences)
     if as_json:
@@ -77,22 +63,22 @@ def evaluate_command(
     source: Annotated[Path, Option(help="The sentences to translate.")],
     ref: _Reference,
     as_json: Annotated[bool, Option("--json", help="Print a list with an object for each model.")] = False,
-    beam: Beam = 5,
-    length_candidates: LengthCandidates = 5,
-    passes: Passes = 1,
-    collapse: Collapse = True,
-    length_ratio: LengthRatio = 0.0,
-    raw: Raw = False,
+    beam: shared.Beam = 5,
+    length_candidates: shared.LengthCandidates = 5,
+    passes: shared.Passes = 1,
+    collapse: shared.Collapse = True,
+    length_ratio: shared.LengthRatio = 0.0,
+    raw: shared.Raw = False,
     lowercase: _Lowercase = False,
     fold_romanian: _Fold = False,
     language: _Language = "",
     tokenize: _Tokenize = "",
     detokenize: _Detokenize = "auto",
-    encoding: Encoding = "utf-8",
+    encoding: shared.Encoding = "utf-8",
     column: Annotated[str, Option(help="Of a --ref that is a table: its column, by name or number.")] = "",
     source_column: Annotated[str, Option(help="The same for --source.")] = "",
-    device: Device = None,
-    plugins: Plugins = None,
+    device: shared.Device = None,
+    plugins: shared.Plugins = None,
 ) -> None:
     "Translate a test set with models or whole runs, and score it. With --raw, as a run's tables do."
     from mgmo_nb.metrics.files import ScoringOptions, format_scores
@@ -101,7 +87,7 @@ def evaluate_command(
     from mgmo_nb.runs.workspace import find_workspace
 
     decoding = Decoding(beam=beam, length_candidates=length_candidates, passes=passes, length_ratio=length_ratio)
-    load_plugins(plugins)
+    shared.load_plugins(plugins)
     options = ScoringOptions(lowercase, fold_romanian, encoding, language, column, tokenize, detokenize)
     device = device or find_workspace().device
     rows = evaluate_models(
@@ -117,12 +103,12 @@ def analyse_command(
     fold_romanian: _Fold = False,
     width: Annotated[int, Option(min=1, max=60, help="Of a bucket, in words of the reference.")] = 10,
     out: Annotated[Path | None, Option(help="Also write the tables and the figure to this folder.")] = None,
-    overwrite: Overwrite = False,
-    encoding: Encoding = "utf-8",
+    overwrite: shared.Overwrite = False,
+    encoding: shared.Encoding = "utf-8",
     language: _Language = "",
     tokenize: _Tokenize = "",
     detokenize: _Detokenize = "auto",
-    column: Column = "",
+    column: shared.Column = "",
 ) -> None:
     "Count repeated words, and give BLEU by sentence length."
     from mgmo_nb.analysis import bleu_by_length
@@ -130,7 +116,7 @@ def analyse_command(
     from mgmo_nb.report.outputs import SAVED, overview, save_analysis, sentences_of
 
     for name in SAVED:
-        check_free(out and out / name, overwrite)
+        shared.check_free(out and out / name, overwrite)
     options = ScoringOptions(lowercase, fold_romanian, encoding, language, column, tokenize, detokenize)
     sentences = sentences_of(hypotheses, ref, options)
     totals = overview(sentences)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from .options import Device, Overwrite, Plugins, check_free, load_plugins
+from .shared import Device, Overwrite, Plugins, check_free, load_plugins
 from ..core.files import write_table
 
 if TYPE_CHECKING:
@@ -85,22 +85,19 @@ def run_command(
     "Train and score a recipe's systems. Run it again to resume."
     from mgmo_nb.report.controls import gains
     from mgmo_nb.runs.record import Mode, check_record, write_record
-    from mgmo_nb.runs.request import Request
+    from mgmo_nb.runs.request import Request, plan_of
     from mgmo_nb.runs.runner import run
 
     load_plugins(plugins)
+    asked = recipe, run_dir, data_dir, changes or (), scale, device, jobs
     if dry_run:
         from mgmo_nb.runs.dry_run import dry_run as rehearse
         from mgmo_nb.runs.dry_run import format_dry_run
 
-        request = Request.of(recipe, run_dir, data_dir, changes or (), scale, device, forget=forget or ())
-        return print(format_dry_run(rehearse(request)))
+        return print(format_dry_run(rehearse(Request(*asked, forget=forget or ()))))
     mode: Mode = "add" if add else "overwrite" if overwrite else "new"
     if record:
-        check_record(
-            record, lambda: Request.of(recipe, run_dir, data_dir, changes or (), scale, device).plan().recipe, mode
-        )
-    asked = recipe, run_dir, data_dir, changes or (), scale, device, jobs
+        check_record(record, lambda: plan_of(Request(*asked)).recipe, mode)
     results = run(*asked, trackers=trackers or (), max_time=max_time, forget=forget or ())
     if not _leads():
         return
@@ -139,15 +136,15 @@ def sweep_command(
     "Score several values of a setting on validation data. Choose the systems with --set run.systems=mgmo."
     from mgmo_nb.pipeline.workers import jobs_at_hand
     from mgmo_nb.runs.record import check_sweep_record, copy_sweep
-    from mgmo_nb.runs.request import Request
+    from mgmo_nb.runs.request import Request, recipe_of
     from mgmo_nb.runs.sweep import sweep
     from mgmo_nb.training.hardware import choose_device
 
     load_plugins(plugins)
-    jobs = jobs_at_hand(choose_device(Request.of(recipe, device=device).device)) if jobs is None else jobs
-    request = Request.of(recipe, run_dir, data_dir, changes or (), scale, device, jobs, trackers=trackers or ())
+    jobs = jobs_at_hand(choose_device(Request(recipe, device=device).device)) if jobs is None else jobs
+    request = Request(recipe, run_dir, data_dir, changes or (), scale, device, jobs, trackers=trackers or ())
     if record:
-        check_sweep_record(record, request.load())
+        check_sweep_record(record, recipe_of(request))
     rows = sweep(request, vary or (), paper, max_time)
     if not _leads():
         return
@@ -181,10 +178,9 @@ def report_command(
     table: Annotated[Literal["latex", "markdown"] | None, Option(help="Print only the table, in this form.")] = None,
 ) -> None:
     "Write a run's report, figures and table; or show how far an unfinished run has come."
-    from mgmo_nb.report.page import write_report
+    from mgmo_nb.report.page import is_unfinished, say_if_unfinished, write_report, write_unfinished_report
     from mgmo_nb.report.paper_table import PaperTable
     from mgmo_nb.report.results import Results
-    from mgmo_nb.report.unfinished import is_unfinished, say_if_unfinished, write_unfinished_report
     from mgmo_nb.runs.migration import live_manifest
     from mgmo_nb.runs.record import pool
 
@@ -234,7 +230,7 @@ def bench_command(
     from mgmo_nb.runs.request import Request
 
     check_free(record, overwrite)
-    request = Request.of(
+    request = Request(
         recipe or ("toy-bt" if work in ("crt", "gradient") else None), run_dir, data_dir, changes or (), scale, device
     )
     table = benchmark(work, request, rounds, pairs, beside or ())

@@ -19,20 +19,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from mgmo_nb.commands.options import (
-    Beam,
-    Collapse,
-    Column,
-    Device,
-    Encoding,
-    LengthCandidates,
-    LengthRatio,
-    Model,
-    Passes,
-    Plugins,
-    Raw,
-    load_plugins,
-)
+from . import shared
 from ..core.files import write_output
 from ..core.messages import MgmoError, MgmoWarning, warnings_about
 from ..core.progress import Meter
@@ -62,8 +49,7 @@ def _nbest_lines(
 def _scored_lines(
     translator: "Translator", sources: Iterable[list[str]], given: Iterable[list[str]], raw: bool
 ) -> list[str]:
-    from mgmo_nb.text.alignment import align
-    from mgmo_nb.text.lines import normalize
+    from mgmo_nb.text.lines import align, normalize
 
     pairs = list(align(chain.from_iterable(sources), chain.from_iterable(given), ["the input", "--score-reference"]))
     scores = translator.score([source for source, _ in pairs], [target for _, target in pairs], raw=raw)
@@ -110,21 +96,21 @@ def _check_output(output: Path, model_dir: Path) -> None:
 
 # %% ../../nbs/commands/translating.ipynb #f85a6273
 def translate_command(
-    model_dir: Model,
+    model_dir: shared.Model,
     input: Annotated[
         Path, Option("--input", "-i", help="One sentence a line, or a table; - is standard input.")
     ] = Path("-"),
     output: Annotated[Path, Option("--output", "-o", help="Written as UTF-8; - is standard output.")] = Path("-"),
-    beam: Beam = 5,
-    length_candidates: LengthCandidates = 5,
-    passes: Passes = 1,
-    collapse: Collapse = True,
-    encoding: Encoding = "utf-8",
-    device: Device = None,
-    length_ratio: LengthRatio = 0.0,
-    plugins: Plugins = None,
-    column: Column = "",
-    raw: Raw = False,
+    beam: shared.Beam = 5,
+    length_candidates: shared.LengthCandidates = 5,
+    passes: shared.Passes = 1,
+    collapse: shared.Collapse = True,
+    encoding: shared.Encoding = "utf-8",
+    device: shared.Device = None,
+    length_ratio: shared.LengthRatio = 0.0,
+    plugins: shared.Plugins = None,
+    column: shared.Column = "",
+    raw: shared.Raw = False,
     split_sentences: Annotated[
         bool | None, Option(help="Translate each sentence of a line by itself.  [default: unless --raw]")
     ] = None,
@@ -140,7 +126,7 @@ def translate_command(
 ) -> None:
     "Translate text, one output line for each input line."
     from mgmo_nb.inference.running_text import TextHandling
-    from mgmo_nb.inference.translator import Translator
+    from mgmo_nb.inference.translator import Translator, translate_blocks
     from mgmo_nb.models.decoding import Decoding
     from mgmo_nb.runs.workspace import find_workspace
 
@@ -158,7 +144,7 @@ def translate_command(
     if input == score_reference == Path("-"):
         raise MgmoError("Standard input, -, can stand for one file only.")
     decoding = Decoding(beam=beam, length_candidates=length_candidates, passes=passes, length_ratio=length_ratio)
-    load_plugins(plugins)
+    shared.load_plugins(plugins)
     translator = Translator.load(model_dir, device or find_workspace().device)
     warnings.simplefilter("always", MgmoWarning)  # or Python would remember each one, to show it only once
     if sys.platform != "win32":
@@ -171,7 +157,9 @@ def translate_command(
     elif nbest is not None:
         blocks = _nbest_lines(translator, sources, nbest, decoding, collapse, raw)
     else:
-        blocks = translator.stream_blocks(sources, decoding, collapse, TextHandling.of(raw, split_sentences, protect))
+        blocks = translate_blocks(
+            translator, sources, decoding, collapse, TextHandling.of(raw, split_sentences, protect)
+        )
         if not any(map(_is_terminal, (written, *inputs))):
             blocks = _with_progress(blocks)
     with nullcontext() if input == Path("-") else warnings_about(input):

@@ -79,7 +79,7 @@ def write_output(path: Path, lines: Iterable[str]) -> None:
         for line in lines:
             file.write(f"{line}\n".encode())
 
-
+# %% ../../nbs/core/files.ipynb #77bf4221
 def write_json(path: Path, value: Any) -> None:
     "Write JSON, atomically."
     write_lines(path, [json.dumps(value, indent=2, ensure_ascii=False)])

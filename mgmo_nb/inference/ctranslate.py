@@ -18,7 +18,7 @@ from torch import nn
 
 from ..core.files import write_lines
 from ..core.messages import MgmoError
-from .ctranslate_backend import CTranslate2Backend
+from .engines import CTranslate2Backend
 from ..models.decoding import Decoding
 from ..models.teacher import Teacher
 from ..models.transformer import ModelSettings

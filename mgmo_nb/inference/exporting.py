@@ -18,11 +18,10 @@ from ..core.files import write_lines
 from ..core.messages import MgmoError
 from .backend import ModelMetadata
 from .ctranslate import export_teacher, write_vocabulary_map
-from .export_folder import describe_export
-from .hub import CARD, card_markdown
+from .engines import describe_export
 from .model_folder import load_model
 from .onnx_graphs import ONNX_GRAPHS, export_onnx
-from .pretrained import card_facts, find_model
+from .pretrained import CARD, card_facts, card_markdown, find_model
 from .translator import Translator
 from ..models.decoding import Decoding
 from ..models.teacher import Teacher

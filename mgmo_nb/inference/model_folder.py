@@ -18,14 +18,13 @@ from safetensors import SafetensorError
 from ..core.files import read_versioned, sha256_of, write_bytes, write_json
 from ..core.messages import MgmoError
 from .backend import ModelMetadata
-from .export_folder import is_export
-from .huggingface_settings import is_huggingface
+from .engines import is_export
+from .huggingface import is_huggingface
 from .pretrained import find_model
 from ..models.teacher import Teacher
 from ..models.transformer import ModelSettings, Transformer
 from ..nat_model import CMLM, CTC
-from ..text.cleaning import CleaningSettings
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer import MOST_TOKENS, Tokenizer
 
 # %% ../../nbs/inference/model_folder.ipynb #054370e9
 _FORMAT = 3  # 2 added weights in 8 bits; 3 the convolution, what the model has read, and the weights' hash
@@ -121,7 +120,8 @@ def load_model(folder: Path) -> tuple[Transformer, Tokenizer, ModelMetadata]:
         weights = _from_bytes(safetensors.torch.load(content))
         if size.weights > sum(tensor.numel() for tensor in weights.values()):  # before that much memory is taken
             raise ValueError("its config names a larger model than its weights fill")
-        max_tokens = CleaningSettings(max_tokens=config["max_tokens"]).max_tokens
+        if not 4 <= (max_tokens := config["max_tokens"]) <= MOST_TOKENS:
+            raise ValueError(f"max_tokens cannot be {max_tokens}")
         with torch.random.fork_rng([]):  # building a model draws its weights, which must not disturb the caller's
             model = KINDS[config["kind"]](size, len(tokenizer), max_tokens)
         model.shortlist = _read_shortlist(folder / _SHORTLIST, len(tokenizer))

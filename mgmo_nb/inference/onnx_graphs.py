@@ -136,7 +136,7 @@ def _log_probability_of_best(graph: Graph, logits: str, best: str) -> str:
         branches[name] = helper.make_graph(nodes, name, [], [output])
     return graph.If(graph.Greater("candidates", 1), **branches)
 
-
+# %% ../../nbs/inference/onnx_graphs.ipynb #1f53d2d8
 def _cmlm(graph: Graph, model: CMLM) -> _Outputs:
     width = model.size.width
     source = encoder_nodes(graph, model, "source")

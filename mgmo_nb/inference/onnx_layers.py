@@ -134,7 +134,7 @@ def _layer(graph: Graph, layer: Any, x: str, real: str, source: EncodedNodes | N
     hidden = graph.Relu(_dense(graph, _norm(graph, x, norm), widen))
     return graph.Add(x, _dense(graph, hidden, narrow))
 
-
+# %% ../../nbs/inference/onnx_layers.ipynb #35a3efe0
 def first_rows(graph: Graph, table: Tensor, like: str) -> str:
     "As many rows of a table of positions as `like` has columns."
     return graph.Slice(table, [0], graph.Shape(like, start=1, end=2))

@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 from .spans import Span
 from ..text.lines import normalize
-from ..text.placeholders import PLACEHOLDERS_OF, placeholders_in_turn
-from ..text.tokenizer import PLACEHOLDERS
+from ..text.tokenizer import PLACEHOLDERS, PLACEHOLDERS_OF, placeholders_in_turn
 
 # %% ../../nbs/inference/protection.ipynb #32fd124d
 class Hidden(NamedTuple):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import regex
 
-from ..text.placeholders import NUMBER
+from ..text.tokenizer import NUMBER
 
 # %% ../../nbs/inference/spans.ipynb #832e9e14
 _IN_ADDRESS = r"[^\s<>\"«»“”()\[\]*\p{Extended_Pictographic}。，、]"

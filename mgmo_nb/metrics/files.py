@@ -10,18 +10,17 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..core.messages import MgmoError, warn, warnings_about
-from .added import METRICS, measure
-from .scores import Scorer
+from .scores import METRICS, Scorer, measure
 from .words import has_own_tokenizer
 from ..text.detokenizing import Detokenize, detokenizers
-from ..text.formats import sentence_blocks
+from ..text.formats import read_sentences
 from ..text.languages import base_language
 from ..text.lines import check_scorable
 
@@ -97,7 +96,7 @@ class ScoringOptions:
         texts = []
         for path in paths:
             column = self.column if path in references or path.is_file() else ""  # piped output has none
-            texts.append(lines := list(chain.from_iterable(sentence_blocks(path, language, column, self.encoding))))
+            texts.append(lines := read_sentences(path, language, column, self.encoding))
             if path in references and not any(map(str.strip, lines)):
                 raise MgmoError(f"{path} has no text. One reference a line is expected.")
             _check_in_step(path, lines, paths[0], texts[0])
@@ -117,7 +116,7 @@ class ScoringOptions:
 
     def read_sources(self, path: Path, references: Sequence[str], language: str = "", column: str = "") -> list[str]:
         "A source for each of the references."
-        lines = list(chain.from_iterable(sentence_blocks(path, language, column, self.encoding)))
+        lines = read_sentences(path, language, column, self.encoding)
         _check_in_step(path, lines, "the reference", references)
         padded = (lines + [""] * len(references))[: len(references)]
         return self._detokenized([path], [padded], language, keep_spaces=False)[0]

@@ -8,25 +8,23 @@ __all__ = ['Decoding', 'collapse_repeats']
 # %% ../../nbs/models/decoding.ipynb #4d17b2aa
 from collections.abc import Container, Sequence
 
-from pydantic import Field
-
-from ..core.settings import Settings
+from ..core.settings import Settings, setting
 
 # %% ../../nbs/models/decoding.ipynb #ff7a80ea
 class Decoding(Settings):
     "How to search for a translation."
 
-    beam: int = Field(default=5, ge=1, le=100, description="The teacher's beam; 1 is greedy search.")
-    length_candidates: int = Field(default=5, ge=1, le=100, description="Lengths that a CMLM tries.")
-    passes: int = Field(default=1, ge=1, le=1000, description="Passes of mask-predict; 1 is one-pass decoding.")
-    adjacent_lengths: bool = Field(
-        default=False, description="A CMLM tries the likeliest length and its neighbours, not the likeliest few."
+    beam: int = setting(5, "The teacher's beam; 1 is greedy search.", ge=1, le=100)
+    length_candidates: int = setting(5, "Lengths that a CMLM tries.", ge=1, le=100)
+    passes: int = setting(1, "Passes of mask-predict; 1 is one-pass decoding.", ge=1, le=1000)
+    adjacent_lengths: bool = setting(
+        False, "A CMLM tries the likeliest length and its neighbours, not the likeliest few."
     )
-    length_weight: float = Field(
-        default=0.0, ge=0, le=100, description="A CMLM ranks by (Σ log p(token) + this × log p(length)) / length."
+    length_weight: float = setting(
+        0.0, "A CMLM ranks by (Σ log p(token) + this × log p(length)) / length.", ge=0, le=100
     )
-    length_ratio: float = Field(
-        default=0.0, ge=0, le=4, description="Scales a non-autoregressive output's length; 0 takes the model's own."
+    length_ratio: float = setting(
+        0.0, "Scales a non-autoregressive output's length; 0 takes the model's own.", ge=0, le=4
     )
 
 # %% ../../nbs/models/decoding.ipynb #43514446

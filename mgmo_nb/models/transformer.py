@@ -14,12 +14,12 @@ from typing import ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 import torch
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import ValidationInfo, field_validator, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..core.messages import MgmoError
-from ..core.settings import Settings
+from ..core.settings import Settings, setting
 from .decoding import Decoding
 from .kernels import Dropout, Linear, attend, linear
 from ..text.tokenizer import FIRST_TOKEN, PAD
@@ -28,15 +28,13 @@ from ..text.tokenizer import FIRST_TOKEN, PAD
 class ModelSettings(Settings):
     "The size of the teacher and of the non-autoregressive model."
 
-    width: int = Field(default=128, ge=8, le=8192, multiple_of=2, description="Size of each position's state.")
-    heads: int = Field(default=4, ge=1, validate_default=True, description="Attention heads; must divide the width.")
-    feed_forward: int = Field(default=384, ge=1, le=65_536, description="Hidden size of the feed-forward blocks.")
-    encoder_layers: int = Field(default=3, ge=1, le=100, description="Layers that read the source.")
-    decoder_layers: int = Field(default=3, ge=1, le=100, description="Layers that write the target.")
-    source_end: bool = Field(default=False, description="Autoregressive models read an end token after the source.")
-    convolution: int = Field(
-        default=0, ge=0, le=15, description="If not 0, a CTC model mixes so many neighbours before each layer."
-    )
+    width: int = setting(128, "Size of each position's state.", ge=8, le=8192, multiple_of=2)
+    heads: int = setting(4, "Attention heads; must divide the width.", ge=1, validate_default=True)
+    feed_forward: int = setting(384, "Hidden size of the feed-forward blocks.", ge=1, le=65_536)
+    encoder_layers: int = setting(3, "Layers that read the source.", ge=1, le=100)
+    decoder_layers: int = setting(3, "Layers that write the target.", ge=1, le=100)
+    source_end: bool = setting(False, "Autoregressive models read an end token after the source.")
+    convolution: int = setting(0, "If not 0, a CTC model mixes so many neighbours before each layer.", ge=0, le=15)
 
     @field_validator("heads")
     @classmethod

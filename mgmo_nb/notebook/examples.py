@@ -19,11 +19,12 @@ from ..models.decoding import Decoding, collapse_repeats
 from ..models.transformer import Transformer
 from .tokens import Html, panel, token_line
 from ..report.results import Results
-from ..runs.request import Request
+from ..runs.request import Request, built, plan_of
+from ..runs.system_table import back_translation_start
 from ..systems.back_translation import BackTranslationStart
+from ..systems.preparation import PreparedData
 from ..text.grammar import accepts
 from ..text.lines import read_lines
-from ..text.prepared import PreparedData
 from ..text.store import TokenStore
 
 # %% ../../nbs/notebook/examples.ipynb #4d429554
@@ -84,9 +85,9 @@ def examples_of(results: Results) -> Examples:
 # %% ../../nbs/notebook/examples.ipynb #4aa2f5c5
 def toy_examples(*systems: str) -> Examples:
     "The toy recipe's `systems`, trained now if they have not been."
-    request = Request.of("toy", changes={"run.systems": systems})
-    plan = request.plan()
-    folders = request.built(plan, [model.stage for model in plan.models()])
+    request = Request("toy", changes={"run.systems": systems})
+    plan = plan_of(request)
+    folders = built(request, plan, [model.stage for model in plan.models])
     translators = {
         system: Translator.load(folder / plan.direction, "cpu") for system, folder in zip(systems, folders, strict=True)
     }
@@ -97,12 +98,12 @@ class ToyCorpus:
     "The toy recipe's text, for a model that a notebook trains itself. It is judged on 200 validation sentences."
 
     def __init__(self) -> None:
-        request = Request.of("toy")
-        plan = request.plan()
-        data = PreparedData(*request.built(plan, [plan.data]))
+        request = Request("toy")
+        plan = plan_of(request)
+        data = PreparedData(*built(request, plan, [plan.data]))
         self.tokenizer = data.tokenizer
         self.store = TokenStore(data.folder)
-        self.sources, self.references = (data.held_out("valid", language)[:200] for language in ("en", "de"))
+        self.sources, self.references = map(list, zip(*plan.corpus.valid[:200], strict=True))
 
     def translate(self, model: Transformer, sentences: Sequence[str], passes: int = 1) -> list[str]:
         "As the model writes them, with no repeats removed."
@@ -119,6 +120,6 @@ class ToyCorpus:
 
 def toy_bt_start() -> BackTranslationStart:
     "What the toy-bt recipe's fine-tuning starts from, trained now if it has not been."
-    request = Request.of("toy-bt")
-    plan = request.plan()
-    return BackTranslationStart.load(*request.built(plan, [plan.monolingual, plan.two_bases, *plan.priors.values()]))
+    request = Request("toy-bt")
+    plan = plan_of(request)
+    return BackTranslationStart.load(*built(request, plan, back_translation_start(plan)))

@@ -14,8 +14,8 @@ from ..data import pad
 from ..inference.translator import Translator
 from ..nat_model import CMLM, all_masks
 from .tokens import Html, panel, token_stacks
+from ..report.figure import Plot
 from ..report.plots import plot_alternatives, plot_lengths
-from ..report.theme import Plot
 from ..text.tokenizer import Tokenizer
 
 # %% ../../nbs/notebook/insides.ipynb #211ad80e

@@ -74,7 +74,7 @@ class Menus:
         finished = sorted(path.parent.name for path in find_workspace().runs_dir.glob("*/run.json"))
         return Explorer(self.open, folder=text_box("open", [""], finished))
 
-
+# %% ../../nbs/notebook/menus.ipynb #a3b934c2
 @cache
 def menus_of(folder: str) -> Menus:
     "The same `Menus` each time, so that a cell which is run again still reaches the figures below it."

@@ -20,9 +20,8 @@ from IPython.display import Markdown, display
 from ..core.messages import in_notebook
 from ..metrics.intervals import Estimate
 from .tokens import Html
-from ..report.live import live_curves
-from ..report.plots import plot_curves
-from ..report.theme import Plot
+from ..report.figure import Plot
+from ..report.plots import live_curves, plot_curves
 
 # %% ../../nbs/notebook/teaching.ipynb #27852b98
 _RIGHT = "That is right."
@@ -90,7 +89,7 @@ class Curves:
         if self._draw:
             return None
         table = pd.DataFrame(self.points, columns=["update", "figure", "value"])
-        return plot_curves(table.assign(system=self.name, direction="", seed=1))
+        return plot_curves(table.assign(system=self.name, seed=1))
 
 # %% ../../nbs/notebook/teaching.ipynb #0b3a12a1
 def prose(text: str) -> Markdown:

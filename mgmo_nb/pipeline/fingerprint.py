@@ -51,7 +51,7 @@ def _instructions(code: CodeType) -> list[tuple[str, Any]]:
 def _public(names: Any) -> dict[str, Any]:
     return {name: x for name, x in names.items() if callable(x) or not name.startswith("__")}
 
-
+# %% ../../nbs/pipeline/fingerprint.ipynb #dde8bb2c
 Parts = tuple[str, list[Any]]  # a value's label, and what else its behaviour rests on
 
 

@@ -17,8 +17,8 @@ from typing import Any, TypeVar
 import torch
 
 from ..core.settings import Settings
+from ..core.sources import module_digests
 from .fingerprint import CodeDescription, describe_code
-from .modules import module_digests
 from ..training.monitor import Callbacks
 from ..training.processes import ProcessGroup
 
@@ -121,7 +121,7 @@ class Stage:
         needs = {name: need.key for name, need in self.needs.items()}
         return self.folder or f"{self.name}-{short_hash(self.settings, needs)}"
 
-
+# %% ../../nbs/pipeline/stage.ipynb #8a9cb33a
 def in_order(stages: Iterable[Stage]) -> list[Stage]:
     "The stages and all that they need, each once, and each after its needs."
     ordered: dict[str, Stage] = {}

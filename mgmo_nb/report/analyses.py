@@ -83,7 +83,7 @@ def main_table(results: Results) -> Figure:
         caption += " compare the steps between rows, never the columns."
     return Figure(caption, plot_scores(scores), table)
 
-
+# %% ../../nbs/report/analyses.ipynb #b7c29010
 def by_training_time(results: Results) -> Figure:
     "Test BLEU, at each system's best known decoding, against the time of its updates."
     seconds = results.training_seconds
@@ -109,7 +109,7 @@ def masking_by_update(results: Results) -> Figure:
     caption = f"{corpus_of(results)}: a dot for each seed, with untuned lengths. The learning rate falls throughout."
     return Figure(caption, plot_gain_by_update(table, "mgmo − mo, validation BLEU"))
 
-
+# %% ../../nbs/report/analyses.ipynb #c7a46633
 def _conditions(results: Results, rows: pd.DataFrame) -> str:
     subject = rows.system.iloc[-1]
     updates = rows[rows.system == subject].updates.unique()

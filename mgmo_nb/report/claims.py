@@ -52,7 +52,7 @@ def _swept(setting: str, value: str, other: str) -> _Measure:
 
     return _Measure(f"{STUDIES[setting].label}: {value} − {other}, validation BLEU".replace("inf", "∞"), find)
 
-
+# %% ../../nbs/report/claims.ipynb #7320272b
 def _halves(rows: pd.DataFrame) -> np.ndarray:
     "The counts of the references above the median length, beside those of the rest."
     counts = stacked(rows)
@@ -72,6 +72,14 @@ def _time_of_best_gumbel(results: Results) -> Estimate | None:
     best = gumbel.groupby("system").bleu.mean().idxmax()
     ratios = bench[bench.form == best].filter(["ratio", "ratio_low", "ratio_high"]).to_numpy()
     return Estimate(*(100 * (ratios[0] - 1))) if ratios.size else None
+
+
+_tokens = partial(stacked, columns=["log_prob", "tokens"])
+_words = partial(stacked, columns=["repeats", "words"])
+_BY_HALF = _between("mgmo", "cmlm", "test BLEU on the longer half less that on the shorter", _halves, _long_minus_short)
+_CONFIDENCE = _between("cmlm", "mgmo", "NCM", _tokens, ncm)
+_REPEATS = _between("cmlm", "mgmo", "% of words repeated, plain", _words, repeat_rate, "plain")
+_TIME = _Measure("the best Gumbel variant on validation − e2e_crt, % of an update's time", _time_of_best_gumbel)
 
 # %% ../../nbs/report/claims.ipynb #9c117c79
 class _Claim(NamedTuple):
@@ -107,28 +115,9 @@ _MGMO = [
     _Claim("So does chrF", "Table 5: 0.0", _reward("chrf", "gleu"), _ALIKE),
     _Claim("So does TER", "Table 5: −0.3", _reward("ter", "gleu"), _ALIKE),
     _Claim("So does ROUGE-2", "Table 5: −0.2", _reward("rouge2", "gleu"), _ALIKE),
-    _Claim(
-        "Long sentences gain most",
-        "Figure 7: the CMLM falls off with length",
-        _between("mgmo", "cmlm", "test BLEU on the longer half less that on the shorter", _halves, _long_minus_short),
-    ),
-    _Claim(
-        "MgMO is more confident",
-        "Table 6: NCM 0.57 to 0.66 lower",
-        _between("cmlm", "mgmo", "NCM", partial(stacked, columns=["log_prob", "tokens"]), ncm),
-    ),
-    _Claim(
-        "MgMO repeats itself less",
-        "Figure 6: one example",
-        _between(
-            "cmlm",
-            "mgmo",
-            "% of words repeated, plain",
-            partial(stacked, columns=["repeats", "words"]),
-            repeat_rate,
-            "plain",
-        ),
-    ),
+    _Claim("Long sentences gain most", "Figure 7: the CMLM falls off with length", _BY_HALF),
+    _Claim("MgMO is more confident", "Table 6: NCM 0.57 to 0.66 lower", _CONFIDENCE),
+    _Claim("MgMO repeats itself less", "Figure 6: one example", _REPEATS),
 ]
 _CRT = [
     _Claim("Back-translation helps", "Tables 1 and 3", _between("basic_bt", "bilingual")),
@@ -144,11 +133,7 @@ _CRT = [
     _Claim("A small λ mends Gumbel-softmax", "Table 2", _between("e2e_gst_lambda", "e2e_gst")),
     _Claim("Flexible output adds to that", "Table 2", _between("e2e_gst_lambda_fo", "e2e_gst_lambda")),
     _Claim("With both it does about as well as CRT", "Table 2", _between("e2e_gst_lambda_fo", "e2e_crt"), _ALIKE),
-    _Claim(
-        "CRT is faster",
-        "stated",
-        _Measure("the best Gumbel variant on validation − e2e_crt, % of an update's time", _time_of_best_gumbel),
-    ),
+    _Claim("CRT is faster", "stated", _TIME),
 ]
 
 # %% ../../nbs/report/claims.ipynb #d1abf893
@@ -161,17 +146,13 @@ def claims(results: Results) -> Figure:
     rows = []
     for text, evidence, measure, bar in _CRT if results.two_way else _MGMO:
         found = measure.find(results)
-        rows.append(
-            (text, evidence, _measured(measure, bar), str(found or ""), verdict(found, bar) if found else "not run")
-        )
-    table = pd.DataFrame(
-        rows, columns=["claim", "the paper's evidence", "our measure", "ours (95 % interval)", "verdict"]
-    )
-    caption = (
-        f"{corpus_of(results)}. A claim holds if its whole interval is above the bar, which is 0 unless given, and is"
-    )
-    caption += " contradicted if the whole is below. Not run: a system, sweep or benchmark that it needs is missing."
-    return Figure(caption, table=table)
+        judged = verdict(found, bar) if found else "not run"
+        rows.append((text, evidence, _measured(measure, bar), str(found or ""), judged))
+    columns = ["claim", "the paper's evidence", "our measure", "ours (95 % interval)", "verdict"]
+    caption = f"{corpus_of(results)}. A claim holds if its whole interval is above the bar, which is 0 unless given,"
+    caption += " and is contradicted if the whole is below."
+    caption += " Not run: a system, sweep or benchmark that it needs is missing."
+    return Figure(caption, table=pd.DataFrame(rows, columns=columns))
 
 # %% ../../nbs/report/claims.ipynb #3ac24ede
 def _finding(claim: _Claim, runs: Sequence[Results]) -> str:

@@ -13,7 +13,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from .theme import BLUE, GREY, WIDTH, Plot, system_colours, themed
+from .figure import BLUE, GREY, WIDTH, Plot, system_colours, themed
 
 # %% ../../nbs/report/comparisons.ipynb #6d770bb6
 _MARKERS = "s^Dvo<>P"
@@ -53,7 +53,7 @@ def plot_sweep(rows: pd.DataFrame, label: str, cost: bool = False) -> Plot:
         axes.set_xlabel(label)
     return plot
 
-
+# %% ../../nbs/report/comparisons.ipynb #667a0c89
 @themed()
 def plot_granularity(table: pd.DataFrame, gamma: float) -> Plot:
     "Above, the `share` of each `granularity` at one `gamma`. Below, the shares stacked for every one."
@@ -118,7 +118,7 @@ def plot_confidence(table: pd.DataFrame) -> Plot:
     plot.legend(loc="outside upper left", ncols=4)
     return plot
 
-
+# %% ../../nbs/report/comparisons.ipynb #a855732a
 @themed()
 def plot_by_time(table: pd.DataFrame) -> Plot:
     "Each `system`'s `bleu` against its `minutes` of training, with a line from the system that is its `start`."

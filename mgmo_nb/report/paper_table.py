@@ -61,7 +61,7 @@ def _latex(text: str) -> str:
 def _markdown(text: str) -> str:
     return re.sub(r"([\\`*_<>|&$~]|\](?=\())", r"\\\1", text)
 
-
+# %% ../../nbs/report/paper_table.ipynb #3a1642fb
 @dataclass(frozen=True)
 class PaperTable:
     "`cells` has a row for each test set and system, whose first column names the set."

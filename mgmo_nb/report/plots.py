@@ -4,17 +4,21 @@
 
 # %% auto #0
 __all__ = ['plot_curves', 'plot_scores', 'plot_lines', 'plot_alternatives', 'plot_lengths', 'plot_padding',
-           'plot_sample_gradients']
+           'plot_sample_gradients', 'live_curves']
 
 # %% ../../nbs/report/plots.ipynb #1d8d3bd6
 import math
+import time
+from collections.abc import Sequence
 from itertools import cycle
+from typing import Any
 
 import pandas as pd
 import seaborn as sns
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from .theme import BLUE, GREEN, GREY, ORANGE, PURPLE, WIDTH, Plot, system_colours, themed
+from ..core.messages import in_notebook
+from .figure import BLUE, GREEN, GREY, ORANGE, PURPLE, WIDTH, Plot, system_colours, themed
 
 # %% ../../nbs/report/plots.ipynb #775f50ad
 @themed()
@@ -31,7 +35,7 @@ def plot_curves(curves: pd.DataFrame) -> Plot:
         own = curves[curves.system == system]
         trained_on = "reward" if (own.figure == "reward").any() else "loss"
         for axes, figure, marker in [(top, trained_on, ""), (bottom, "validation", "o")]:
-            for _, line in own[own.figure == figure].groupby(["direction", "seed"]):
+            for _, line in own[own.figure == figure].groupby("seed"):
                 axes.plot(line["update"], line.value, color=colour, marker=marker, markersize=3, linewidth=1)
         top.set(title=system, ylabel=f"training {trained_on}")
         bottom.set(xlabel="update", ylabel="validation BLEU", xlim=(0, None))
@@ -45,11 +49,8 @@ def plot_scores(scores: pd.DataFrame) -> Plot:
     "A panel for each `direction`: the mean `bleu` ± `bleu_ci` of each `system` and `decoding`; a tick for each row."
     colours = system_colours(scores.system)
     ways = scores.groupby("direction", sort=False)
-    plot = Plot(
-        WIDTH,
-        len(ways) * (0.9 + 0.22 * len(scores.groupby(["system", "decoding"]))),
-        "BLEU, with its interval, for each system.",
-    )
+    height = 0.9 + 0.22 * len(scores.groupby(["system", "decoding"]))
+    plot = Plot(WIDTH, len(ways) * height, "BLEU, with its interval, for each system.")
     panels = plot.subplots(len(ways), squeeze=False)[:, 0]
     for axes, (direction, rows) in zip(panels, ways, strict=True):
         labels = []
@@ -79,18 +80,14 @@ def plot_lines(table: pd.DataFrame, x: str, y: str) -> Plot:
 @themed()
 def plot_alternatives(table: pd.DataFrame) -> Plot:
     "For each `position`, a stack of its `token`s, each as tall as its `probability`."
-    plot = Plot(
-        min(10, 1 + 0.82 * table.position.nunique()),
-        3.4,
-        "For each position, its likeliest tokens, stacked by probability.",
-    )
+    width = min(10, 1 + 0.82 * table.position.nunique())
+    plot = Plot(width, 3.4, "For each position, its likeliest tokens, stacked by probability.")
     axes = plot.subplots()
     table = table.sort_values(["position", "probability"], ascending=[True, False])
     tops = table.groupby("position").probability.cumsum()
     ranks = table.groupby("position").cumcount()
-    for position, token, height, top, rank in zip(
-        table.position, table.token, table.probability, tops, ranks, strict=True
-    ):
+    boxes = zip(table.position, table.token, table.probability, tops, ranks, strict=True)
+    for position, token, height, top, rank in boxes:
         axes.bar(position, height, 0.95, top - height, color="#d5e5f0" if rank else BLUE, edgecolor="white")
         if height >= 0.055:
             label = token.removeprefix("▁") or token
@@ -104,15 +101,14 @@ def plot_alternatives(table: pd.DataFrame) -> Plot:
 @themed()
 def plot_lengths(table: pd.DataFrame) -> Plot:
     "The `probability` of each `length`."
-    plot = Plot(
-        WIDTH, 2.2, f"The probability of each length; the likeliest is {table.length.iloc[table.probability.argmax()]}."
-    )
+    likeliest = table.length.iloc[table.probability.argmax()]
+    plot = Plot(WIDTH, 2.2, f"The probability of each length; the likeliest is {likeliest}.")
     axes = plot.subplots()
     axes.bar(table.length, table.probability, color=BLUE)
     axes.set(xlabel="length T, in tokens", ylabel="p(T | x)", xticks=table.length)
     return plot
 
-
+# %% ../../nbs/report/plots.ipynb #60edbeb9
 @themed()
 def plot_padding(table: pd.DataFrame) -> Plot:
     "For each `way` of batching, a bar for each sentence: its `length`, `padded` to the longest of its `batch`."
@@ -139,3 +135,32 @@ def plot_sample_gradients(table: pd.DataFrame) -> Plot:
     sns.scatterplot(table, x="reward", y="push", hue=kind, style=kind, palette=kinds, s=40, linewidth=0.3, ax=axes)
     axes.set(xlabel="reward R", ylabel="push on the sample's log-probability")
     return plot
+
+# %% ../../nbs/report/plots.ipynb #b2b5e118
+class _LiveCurves:
+    "Call it with a training's name and its curves so far, as `(update, figure, value)`."
+
+    def __init__(self) -> None:
+        self._curves: dict[str, Sequence[tuple[int, str, float]]] = {}
+        self._display: Any = None
+        self._not_before = 0.0
+
+    def __call__(self, name: str, curves: Sequence[tuple[int, str, float]]) -> None:
+        from IPython.display import HTML, display
+
+        self._curves[name] = curves
+        started = time.monotonic()
+        if started < self._not_before and curves[-1][1] != "validation":
+            return
+        rows = [(key.partition(".seed")[0], key, *point) for key, own in self._curves.items() for point in own]
+        plot = plot_curves(pd.DataFrame(rows, columns=["system", "seed", "update", "figure", "value"]))
+        if self._display:
+            self._display.update(HTML(plot.markup()))
+        else:
+            self._display = display(HTML(plot.markup()), display_id=True)
+        self._not_before = started + 10 * (time.monotonic() - started)
+
+
+def live_curves() -> _LiveCurves | None:
+    "Something to draw with, in a notebook; elsewhere nothing."
+    return _LiveCurves() if in_notebook() else None

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from .theme import BLUE, GREY, ORANGE, WIDTH, Plot, system_colours, themed
+from .figure import BLUE, GREY, ORANGE, WIDTH, Plot, system_colours, themed
 
 # %% ../../nbs/report/speed.ipynb #dd27c553
 @themed()

@@ -6,7 +6,9 @@
 __all__ = ['STUDIES', 'Study', 'Sweep', 'sweep_rows']
 
 # %% ../../nbs/report/sweeps.ipynb #7ba29b67
+import shlex
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -62,14 +64,17 @@ class Sweep:
 
     @property
     def command(self) -> str:
-        "What makes this sweep."
-        if self.setting not in STUDIES:
-            return self.results.command(
-                "sweep", "--vary", f"{self.setting}={','.join(self.rows.value.unique()) or 'A,B'}"
-            )
-        study = STUDIES[self.setting]
-        changes = ["--set", f"run.systems={study.systems}", "--set", "run.seeds=1,2"]
-        return self.results.command("sweep", "--vary", f"{self.setting}={study.values}", *changes)
+        "What makes this sweep, under the results' own settings."
+        results = self.results
+        study = STUDIES.get(self.setting)
+        values = study.values if study else ",".join(self.rows.value.unique()) or "A,B"
+        words = ["--vary", f"{self.setting}={values}"]
+        words += ["--set", f"run.systems={study.systems}", "--set", "run.seeds=1,2"] if study else []
+        home = Path("RUN") if results.manifest.pooled else results.home or results.folder
+        if results.manifest.pooled or (home / "stages").is_dir():
+            return shlex.join(["mgmo", "sweep", str(home / "recipe.ini"), "--run-dir", str(home), *words])
+        recipe = shlex.split(results.manifest.command, comments=True)[2:]
+        return shlex.join(["mgmo", "sweep", *recipe, *words, "--record", f"results/{results.folder.name}"])
 
     def at(self, value: str, system: str) -> pd.DataFrame:
         "The rows of one point, in its usual decoding."

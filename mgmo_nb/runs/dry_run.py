@@ -22,13 +22,13 @@ import pandas as pd
 
 from ..core.messages import say
 from ..core.progress import spell_seconds
-from ..pipeline.cache import StageCache
+from ..pipeline.cache import StageCache, build
 from ..pipeline.manifest import Manifest, StageEntry
 from ..pipeline.stage import Stage, in_order
 from .plan import Plan
-from .request import Request
+from .request import Request, cache_of, plan_of
 from ..systems.equal_time import unshared_seconds
-from ..systems.training import Epoch
+from ..systems.training import warn_if_under_an_epoch
 from ..training.hardware import describe, own_random_state
 from ..training.trainer import TrainingSettings
 
@@ -80,11 +80,11 @@ def _is_timed(stage: Stage) -> bool:
 def _rehearse(plan: Plan, kinds: set[str], cache: StageCache) -> dict[str, Mapping[str, Any]]:
     "The record of each kind of stage."
     records: dict[str, Mapping[str, Any]] = {}
-    stages = in_order(model.stage for model in _rehearsal(plan, cache.device.type).models())
+    stages = in_order(model.stage for model in _rehearsal(plan, cache.device.type).models)
     for stage in in_order(stage for stage in stages if _kind(stage) in kinds):
         say(f"Rehearsing {stage.name}.")
         with redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            cache.build([stage])
+            build(cache, [stage])
         records[_kind(stage)] = cache.entry(stage).facts
     return records
 
@@ -106,18 +106,18 @@ def _forecast(stage: Stage, record: Mapping[str, Any], sizes: Mapping[str, int])
         share = 1 if "language" in inputs else inputs.get("share", 1)
         return {"seconds": _rows(stage, sizes) * share * record["seconds_a_sentence"]}
     examples = sizes["pairs"] + sizes[inputs["language"]] if "language" in inputs else _rows(stage, sizes)
-    epoch = Epoch(round(examples), max(1, round(record["batches"] * examples / record["examples"])))
-    updates = inputs["training"].in_updates(epoch.batches).updates
+    batches = max(1, round(record["batches"] * examples / record["examples"]))
+    updates = inputs["training"].in_updates(batches).updates
     if "size" in inputs and not {"previous", "language"} & set(inputs):
-        epoch.warn_if_unfinished(stage.name, inputs["training"])
-    facts = {"parameters": record["parameters"], "updates": updates, "epochs": updates / epoch.batches}
+        warn_if_under_an_epoch(stage.name, updates, batches, round(examples))
+    facts = {"parameters": record["parameters"], "updates": updates, "epochs": updates / batches}
     return {**facts, "seconds": updates * record["seconds_an_update"]}
 
-
+# %% ../../nbs/runs/dry_run.ipynb #3bd461e5
 def dry_run(request: Request) -> pd.DataFrame:
     "A row for each `stage`, with its `state`; and where they apply, `parameters`, `updates`, `epochs` and `seconds`."
-    plan = request.plan(keep=True)
-    cache = request.cache([plan])
+    plan = plan_of(request, keep=True)
+    cache = cache_of(request, [plan])
     device, stages = cache.device, request.run_dir / "stages"
     waiting = [stage for stage in plan.stages() if not cache.finished(stage)]
     with TemporaryDirectory() as scratch, own_random_state(device):

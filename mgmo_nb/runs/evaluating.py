@@ -7,16 +7,17 @@ __all__ = ['evaluate_models']
 
 # %% ../../nbs/runs/evaluating.ipynb #d8ae8134
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ..core.messages import MgmoError, each_warning_once, warnings_about
 from ..core.progress import working_on
 from ..inference.running_text import TextHandling
-from ..inference.translator import Translator
+from ..inference.translator import Translator, translate_blocks
 from ..metrics.files import ScoringOptions, score_systems
 from ..models.decoding import Decoding
-from ..report.unfinished import say_if_unfinished
+from ..report.page import say_if_unfinished
 from .migration import live_manifest, published_manifest
 from .run_folder import early_models
 
@@ -62,10 +63,11 @@ def evaluate_models(
     _, scorer = options.read([], references, about.target)
     sources = options.read_sources(source, scorer.references, about.source, source_column)
     systems = []
+    handling = TextHandling.of(raw)
     with each_warning_once():
         for name in names:
             with working_on(str(name)), warnings_about(source):
-                lines = Translator.load(name, device).stream(sources, decoding, collapse, TextHandling.of(raw))
-                systems.append((str(name), list(lines)))
+                lines = translate_blocks(Translator.load(name, device), [sources], decoding, collapse, handling)
+                systems.append((str(name), list(chain(*lines))))
         with working_on("Scoring"):
             return score_systems(systems, scorer, sources)

@@ -57,7 +57,7 @@ def _write(entries: Iterable[Any], key: str, fields: Sequence[str], languages: S
             path.replace(folder / f"{name}{path.suffix}")
     return name
 
-
+# %% ../../nbs/runs/inputs.ipynb #d8c6ed60
 def _are_paths(value: object) -> bool:
     return isinstance(value, list | tuple) and bool(value) and all(isinstance(part, Path) for part in value)
 

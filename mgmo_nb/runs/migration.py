@@ -190,7 +190,7 @@ def adopt_old_stages(cache: StageCache, plan: Plan, data: DataSettings, data_dir
     stages = plan.stages()
     keys = [_old_keys(plan, stages, renamed, *spelling) for spelling in product((False, True), repeat=2)]
     for other in _plans_with_old_test_sets(plan, cache.run_dir, data, data_dir):
-        trained = [model.stage for model in other.models()]
+        trained = [model.stage for model in other.models]
         keys += [_old_keys(other, trained, renamed, True, old_names) for old_names in (False, True)]
 
     def is_old(folder: str) -> bool:

@@ -43,7 +43,7 @@ def _overlay(sections: dict[str, dict[str, Any]], changes: Mapping[str, Mapping[
     for name, values in changes.items():
         sections[name] = _updated(sections.get(name, {}), values)
 
-
+# %% ../../nbs/runs/recipe_files.ipynb #1d7c0e7c
 class Context(NamedTuple):
     "What a recipe's text does not decide."
 

@@ -7,7 +7,6 @@ __all__ = ['run']
 
 # %% ../../nbs/runs/runner.ipynb #10ed1d34
 import hashlib
-import shutil
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,11 +14,10 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from ..core.files import write_lines, write_table
-from ..core.messages import MgmoError, say, warnings_about
+from ..core.messages import Faults, MgmoError, say, warnings_about
 from ..core.progress import working_on
-from ..inference.faults import Faults
-from ..pipeline.cache import StageCache
+from ..inference.translator import encode_lines
+from ..pipeline.cache import StageCache, build
 from ..pipeline.manifest import Manifest, ModelEntry
 from ..pipeline.stage import Stage
 from ..report.page import write_report
@@ -28,55 +26,14 @@ from .packing import write_cards
 from .plan import Plan
 from .recipe import load_recipe
 from .recipe_files import Changes
-from .request import Request, long_command
+from .request import Request, cache_of, command_line, long_command, plan_of
 from .run_folder import claim, is_published, offer_model, publishing, remove_partial_results
-from .tables import Tables
-from .workspace import find_workspace
+from .tables import write_results
+from ..systems.preparation import PreparedData
 from ..systems.training import MakeObjective
 from ..text.lines import read_lines
-from ..text.prepared import PreparedData, overlap_note
-from ..training.hardware import choose_device, code_version, own_random_state
-from ..training.processes import ProcessGroup, find_process_group
-
-# %% ../../nbs/runs/runner.ipynb #39f25d78
-def _write_results(folder: Path, tables: Tables) -> None:
-    plan = tables.plan
-    write_lines(folder / "recipe.ini", [plan.recipe.to_ini()])
-    write_table(folder / "scores.csv", tables.scores(plan.splits))
-    write_table(folder / "significance.csv", tables.significance())
-    write_table(folder / "curves.csv", tables.curves())
-    write_table(folder / "confidence.csv", tables.confidence())
-    write_table(folder / "stages.csv", tables.stages())
-    for split, held_out in plan.corpus.held_out.items():
-        prefix = folder / (split if split in ("valid", "test") else f"tests/{split}")
-        write_lines(Path(f"{prefix}.{plan.corpus.source}"), held_out.sources)
-        write_lines(Path(f"{prefix}.{plan.corpus.target}"), held_out.references)
-        for number, lines in enumerate(held_out.more_references, 2):
-            write_lines(Path(f"{prefix}.{plan.corpus.target}.{number}"), lines)
-    for model in plan.models():
-        trained = tables.cache.path(plan.final(model)) / model.direction
-        shutil.copytree(trained, folder / "models" / plan.folder_name(model))
-        for split in plan.splits:
-            for decoding, lines in tables.hypotheses(model, split).items():
-                write_lines(folder / "hypotheses" / split / f"{model.name}.{decoding}.txt", lines)
-            if split != "valid":
-                sentences = folder / "sentences" / ("" if split == "test" else split)
-                write_table(sentences / f"{model.name}.csv", tables.of_test(model, "sentences", split))
-
-
-def _test_notes(plan: Plan) -> list[str]:
-    "What a reader of the test scores should know."
-    sets = [own for own in plan.corpus.held_out.values() if own.name != "valid" and own.seen_in_training]
-    notes = [overlap_note(own.name, own.seen_in_training, len(own.pairs)) for own in sets]
-    if plan.earlier_systems:
-        notes.append(f"Kept as an earlier command trained them, under its settings: {', '.join(plan.earlier_systems)}.")
-    return notes
-
-
-def _data_notes(plan: Plan, cache: StageCache) -> list[str]:
-    "What cleaning did. In a folder of format 1 it also speaks of a test set, which may not be today's."
-    notes = PreparedData(cache.path(plan.monolingual if cache.finished(plan.monolingual) else plan.data)).notes
-    return [note for note in notes if " test sources " not in note]
+from ..training.hardware import code_version
+from ..training.processes import ProcessGroup
 
 # %% ../../nbs/runs/runner.ipynb #1b522522
 def _describe(request: Request, plan: Plan, cache: StageCache) -> Manifest:
@@ -90,12 +47,12 @@ def _describe(request: Request, plan: Plan, cache: StageCache) -> Manifest:
             stage=cache.entry(model.stage).folder,
             folder=plan.folder_name(model),
         )
-        for model in plan.models()
+        for model in plan.models
     ]
     return Manifest(
         finished=False,
         recipe=Path(request.recipe).stem,
-        command=request.command("run"),
+        command=command_line(request, "run"),
         code=code_version(),
         date=f"{datetime.now(UTC):%Y-%m-%d}",
         source=plan.corpus.source,
@@ -119,18 +76,26 @@ def _results_key(folder: Path, plan: Plan, manifest: Manifest) -> str:
     return hashlib.sha256(" ".join([text, *manifest.plan]).encode()).hexdigest()[:16]
 
 # %% ../../nbs/runs/runner.ipynb #0cf317e6
-def _warn_of_long_lines(plan: Plan, data: PreparedData) -> None:
-    for held_out in plan.corpus.held_out.values():
-        with warnings_about(held_out.files), Faults() as faults:
-            for line, source in enumerate(held_out.sources, 1):
-                advice = "Raise cleaning.max_tokens to take them whole."
-                faults.check_length(line, len(data.tokenizer.encode(source)), data.max_tokens, advice)
+def _held_out_notes(plan: Plan) -> list[str]:
+    "What a reader of the scores should know."
+    notes = [
+        f"{own.seen_in_training:,} of the {len(own.pairs):,} {own.name} sources also stand in the training text."
+        for own in plan.corpus.held_out.values()
+        if own.seen_in_training
+    ]
+    if plan.earlier_systems:
+        notes.append(f"Kept as an earlier command trained them, under its settings: {', '.join(plan.earlier_systems)}.")
+    return notes
 
 
 def _on_finished(plan: Plan, cache: StageCache, stage: Stage) -> None:
     if stage.key == plan.data.key:
-        _warn_of_long_lines(plan, PreparedData(cache.path(stage)))
-    for model in plan.models():
+        data = PreparedData(cache.path(stage))
+        for held_out in plan.corpus.held_out.values():
+            with warnings_about(held_out.files), Faults() as faults:
+                advice = "Raise cleaning.max_tokens to take them whole."
+                encode_lines(data.tokenizer, held_out.sources, data.max_tokens, faults, advice)
+    for model in plan.models:
         if stage.key in (model.stage.key, plan.final(model).key):
             place = cache.run_dir / "models" / plan.folder_name(model)
             offer_model(model.name, cache.path(stage) / model.direction, place)
@@ -138,32 +103,34 @@ def _on_finished(plan: Plan, cache: StageCache, stage: Stage) -> None:
 
 def _publish(plan: Plan, cache: StageCache, started: float) -> None:
     stages = {entry.folder: entry for entry in cache.manifest.planned}
-    notes = [*_data_notes(plan, cache), *_test_notes(plan)]
+    data = PreparedData(cache.path(plan.monolingual if cache.finished(plan.monolingual) else plan.data))
+    cleaning = [note for note in data.notes if note.startswith("Kept")]  # format 1 also noted its held-out sets there
+    notes = [*cleaning, *_held_out_notes(plan)]
     manifest = cache.manifest.model_copy(update={"finished": True, "stages": stages, "notes": notes})
     with working_on("Writing the results"), publishing(cache.run_dir, manifest) as fresh:
-        _write_results(fresh, Tables(plan, cache))
+        write_results(fresh, plan, cache)
         manifest.key = _results_key(fresh, plan, manifest)
         manifest.seconds = round(time.perf_counter() - started, 1)
         write_report(results := Results(fresh, manifest, home=cache.run_dir))
         write_cards(results)
 
-
+# %% ../../nbs/runs/runner.ipynb #a184d1a9
 def _run(request: Request, processes: ProcessGroup) -> Path:
     started = time.perf_counter()
     folder = request.run_dir
-    plan = request.plan(keep=True)
+    plan = plan_of(request, keep=True)
     stages = plan.stages()
     with claim(folder):
-        cache = request.cache([plan], processes)
+        cache = cache_of(request, [plan], processes)
         cache.register(stages)
         cache.manifest = _describe(request, plan, cache)
         if is_published(folder, _results_key(folder, plan, cache.manifest)):
             remove_partial_results(folder)
             say(f"{folder} holds these results already.")
         else:
-            for note in _test_notes(plan):
+            for note in _held_out_notes(plan):
                 say(note)
-            cache.build(stages, request.jobs, partial(_on_finished, plan, cache))
+            build(cache, stages, request.jobs, partial(_on_finished, plan, cache))
             _publish(plan, cache, started)
         cache.manifest.finished = True
         cache.save()
@@ -201,8 +168,5 @@ def run(
     - `max_time`: seconds, or a text such as `3h30m`. After that, or on SIGTERM, the run saves and raises `Stopped`.
     - `forget`: systems of your own to drop from the folder's results, where they otherwise stay.
     """
-    hardware = choose_device(device or find_workspace().device)
-    processes = find_process_group(hardware)
     asked = recipe, run_dir, data_dir, changes, scale, device, jobs, objectives, trackers, forget
-    with own_random_state(hardware), long_command(max_time):
-        return Results(processes.lead(lambda: _run(Request.of(*asked), processes)))
+    return Results(long_command(lambda processes: _run(Request(*asked), processes), device, max_time))

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ..inference.huggingface_settings import is_huggingface
+from ..inference.huggingface import is_huggingface
 from ..inference.model_folder import load_model
 from .recipe import Recipe
 from ..text.corpus import Corpus

@@ -8,7 +8,6 @@ __all__ = ['sweep']
 # %% ../../nbs/runs/sweep.ipynb #e40e8f76
 import hashlib
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,21 +15,21 @@ import pandas as pd
 
 from ..core.files import read_table
 from ..core.messages import MgmoError
+from ..core.sources import module_digests
 from ..crt_bt import BT_SYSTEMS
 from ..metrics.intervals import COUNTS, in_blocks
-from ..pipeline.cache import StageCache
-from ..pipeline.modules import module_digests
+from ..pipeline.cache import StageCache, build
 from ..pipeline.stage import Stage
 from ..report.sweeps import STUDIES
-from .plan import Plan, TrainedModel
+from .plan import Plan
 from .recipe import spell
 from .recipe_files import parse_changes
 from .record import add_sweep
-from .request import Request, long_command
+from .request import Request, cache_of, command_line, long_command, plan_of, recipe_of
 from .run_folder import claim
-from .tables import Tables
-from ..training.hardware import choose_device, own_random_state
-from ..training.processes import ProcessGroup, find_process_group
+from .system_table import TrainedModel
+from .tables import scores_table
+from ..training.processes import ProcessGroup
 
 # %% ../../nbs/runs/sweep.ipynb #50d5a8c6
 class _Point(NamedTuple):
@@ -41,23 +40,23 @@ class _Point(NamedTuple):
 
 
 def _points(request: Request, vary: Sequence[str], paper: bool) -> list[_Point]:
-    systems = request.load().run.systems
+    systems = recipe_of(request).run.systems
     two_way = bool({"base", "bilingual", *BT_SYSTEMS} & set(systems))
     asked = [
-        (replace(request, changes={**request.changes, "run.systems": study.systems}), setting, study.values)
+        (request.changed("run.systems", study.systems), setting, study.values)
         for setting, study in STUDIES.items()
         if paper and setting.startswith("bt.") == two_way
     ]
     asked += [(request, *change) for text in vary for change in parse_changes([text]).items()]
     tried = [(start, setting, value.strip()) for start, setting, values in asked for value in values.split(",")]
-    changed = [replace(start, changes={**start.changes, setting: value}) for start, setting, value in tried]
-    recipes = [own.load() for own in changed]  # before the corpus is read
-    plan = request.plan()
+    changed = [start.changed(setting, value) for start, setting, value in tried]
+    recipes = [recipe_of(own) for own in changed]  # before the corpus is read
+    plan = plan_of(request)
     points = []
     for (start, setting, value), own, recipe in zip(tried, changed, recipes, strict=True):
-        point = own.plan(plan.corpus if recipe.data == plan.recipe.data else None)
+        point = plan_of(own, plan.corpus if recipe.data == plan.recipe.data else None)
         section, _, name = setting.partition(".")
-        command = start.command("sweep", ["--vary", f"{setting}={value}"])
+        command = command_line(start, "sweep", ["--vary", f"{setting}={value}"])
         points.append(_Point(setting, spell(getattr(getattr(point.recipe, section), name)), point, command))
     return points
 
@@ -92,9 +91,9 @@ def _context(point: _Point) -> str:
 def _tables(point: _Point, cache: StageCache) -> tuple[pd.DataFrame, pd.DataFrame]:
     "The point's validation scores, with where they come from and what they cost; and its counts."
     facts, counts = [], []
-    for model in point.plan.models():
+    evaluations = [x for x in point.plan.evaluations if x.held_out.name == "valid"]
+    for model, _, _, evaluation, _ in evaluations:
         own, base = (_weights_hash(cache.path(stage) / model.direction) for stage in (model.stage, _base(model)))
-        evaluation = point.plan.evaluation(model, "valid")
         entry, base_entry = cache.entry(model.stage), cache.entry(_base(model))
         name = _hash(own + cache.entry(evaluation).folder)
         facts.append(
@@ -105,7 +104,7 @@ def _tables(point: _Point, cache: StageCache) -> tuple[pd.DataFrame, pd.DataFram
         for decoding, rows in read_table(cache.path(evaluation) / "sentences.csv").groupby("decoding", sort=False):
             blocks = pd.DataFrame(in_blocks(rows[COUNTS].to_numpy()), columns=COUNTS).rename_axis("block")
             counts.append(blocks.reset_index().assign(point=name, decoding=str(decoding)))
-    scores = Tables(point.plan, cache).scores(["valid"])
+    scores = scores_table(cache, evaluations, point.plan.recipe.run.literature_bleu)
     scores = scores.drop(columns=scores.filter(like="signature").columns).merge(pd.DataFrame(facts))
     scores.insert(0, "setting", point.setting)
     scores.insert(1, "value", point.value)
@@ -113,13 +112,13 @@ def _tables(point: _Point, cache: StageCache) -> tuple[pd.DataFrame, pd.DataFram
 
 # %% ../../nbs/runs/sweep.ipynb #ad9b3294
 def _sweep(request: Request, points: list[_Point], processes: ProcessGroup) -> pd.DataFrame:
-    models = [(point.plan, model) for point in points for model in point.plan.models()]
+    models = [(point.plan, model) for point in points for model in point.plan.models]
     bases = {_base(model).key: _base(model) for _, model in models}
     with claim(request.run_dir):
-        cache = request.cache([point.plan for point in points], processes)
+        cache = cache_of(request, [point.plan for point in points], processes)
         # All else waits for the base models, so they get every core.
-        cache.build(bases.values(), min(request.jobs, len(bases)))
-        cache.build([stage for point in points for stage in point.plan.stages(["valid"])], request.jobs)
+        build(cache, bases.values(), min(request.jobs, len(bases)))
+        build(cache, [stage for point in points for stage in point.plan.stages(["valid"])], request.jobs)
         rows, counts = (pd.concat(tables) for tables in zip(*(_tables(point, cache) for point in points), strict=True))
         add_sweep(request.run_dir, rows, counts)
     return rows.reset_index(drop=True)
@@ -134,7 +133,4 @@ def sweep(
     """
     if not (vary or paper):
         raise MgmoError("Nothing to vary. Add --vary SECTION.KEY=A,B, such as mgmo.gamma=2,8,inf; or --paper.")
-    device = choose_device(request.device)
-    processes = find_process_group(device)
-    with own_random_state(device), long_command(max_time):
-        return processes.lead(lambda: _sweep(request, _points(request, vary, paper), processes))
+    return long_command(lambda group: _sweep(request, _points(request, vary, paper), group), request.device, max_time)

@@ -8,7 +8,6 @@ __all__ = ['train_prior', 'bt_updates', 'BackTranslationStart', 'train_both_ways
 # %% ../../nbs/systems/back_translation.ipynb #c9936aed
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self, cast
@@ -21,17 +20,15 @@ from ..core.files import write_bytes
 from ..core.messages import say
 from ..crt_bt import BackTranslation, BackTranslationSettings, Variant
 from ..data import Batch, batches, pad, shuffled_groups
-from ..inference.backend import ModelMetadata
 from ..inference.translator import Translator
-from ..models.language_model import LanguageModel
-from ..models.teacher import Teacher
+from ..models.teacher import LanguageModel, Teacher
 from ..models.transformer import ModelSettings
 from ..objectives.cross_entropy import LanguageModelLoss, perplexity
 from ..objectives.objective import Monolingual, Pairs
 from ..pipeline.stage import Job, distributed
+from .preparation import PreparedData
 from .sections import CrossEntropySettings
-from .training import Conditions, Epoch, fit, validation_bleu
-from ..text.prepared import PreparedData
+from .training import Conditions, Start, fit, starting_model, validation_bleu
 from ..text.store import TokenStore
 from ..training.trainer import TrainingSettings
 
@@ -52,31 +49,24 @@ def train_prior(
     pairs = TokenStore(data)
     side = int(language == prepared.target)
     lengths = np.concatenate([alone.lengths[:, 0], pairs.lengths[:, side]])
-    epoch = Epoch.of(lengths, training)
-    training = training.in_updates(epoch.batches)
 
-    def updates_after(done: int) -> Iterator[list[Batch]]:
+    def updates_after(training: TrainingSettings, done: int) -> Iterator[list[Batch]]:
         for group in shuffled_groups(lengths, training.tokens, conditions.seed, done):
             sentences = [alone[n][0] if n < len(alone) else pairs[n - len(alone)][side] for n in group]
-            yield Batch.of(sentences, sentences).split(job.processes.parts(training.accumulate))
+            yield Batch.of(sentences, sentences).split(training.accumulate)
 
     torch.manual_seed(conditions.seed)
     model = LanguageModel(size, len(prepared.tokenizer), prepared.max_tokens)
     if previous:
         model.load_state_dict(safetensors.torch.load_file(previous / "prior.safetensors"))
-    valid = [prepared.tokenizer.encode(line) for line in prepared.held_out("valid", language)]
+    valid = [prepared.tokenizer.encode(line) for line in prepared.valid(language).references]
     objective = LanguageModelLoss(model, training.label_smoothing)
-    facts = fit(
-        job,
-        objective,
-        updates_after,
-        lambda: -perplexity(model, valid),
-        training,
-        conditions,
-        epoch,
-        "negated perplexity",
-        previous=previous,
-    )
+    start: Start = "previous" if previous else "base"  # not `new`, which would warn of pairs that it has not seen
+
+    def validate() -> float:
+        return -perplexity(model, valid)
+
+    facts = fit(job, objective, updates_after, validate, lengths, training, conditions, start, "negated perplexity")
     if not job.processes.leads:
         return facts
     write_bytes(job.folder / "prior.safetensors", safetensors.torch.save(model.state_dict()))
@@ -119,17 +109,11 @@ class BackTranslationStart:
     def load(cls, data: Path, base: Path | ModelSettings, *priors: Path) -> Self:
         "From the folders of those stages. A size as `base` makes new translators."
         prepared = PreparedData(data)
-        tokenizer = prepared.tokenizer
-        languages = (prepared.source, prepared.target)
-        translators = [
-            Translator.load(base / about.direction, "cpu")
-            if isinstance(base, Path)
-            else Translator(Teacher(base, len(tokenizer), prepared.max_tokens), tokenizer, about)
-            for about in (
-                ModelMetadata(source=source, target=target) for source, target in (languages, languages[::-1])
-            )
+        size, trained = (ModelSettings(), base) if isinstance(base, Path) else (base, None)
+        translators = [starting_model(Teacher, prepared, size, trained, reverse=reverse) for reverse in (False, True)]
+        models = [
+            LanguageModel(translators[0].model.size, len(prepared.tokenizer), prepared.max_tokens) for _ in priors
         ]
-        models = [LanguageModel(translators[0].model.size, len(tokenizer), prepared.max_tokens) for _ in priors]
         for model, folder in zip(models, priors, strict=True):
             model.load_state_dict(safetensors.torch.load_file(folder / "prior.safetensors"))
         return cls(prepared, translators, models)
@@ -163,21 +147,16 @@ def train_both_ways(
     "Train two translators, from `base` or from scratch at that size. `priors` are `source_prior` and `target_prior`."
     torch.manual_seed(conditions.seed)
     start = BackTranslationStart.load(data, previous or base, *(folder for _, folder in sorted(priors.items())))
-    epoch = Epoch.of(start.pairs.lengths.max(1), training)
-    training = training.in_updates(epoch.batches)
-    if not (previous or isinstance(base, Path)):
-        epoch.warn_if_unfinished(job.name, training)
     texts, settings = (start.texts, bt) if bt else ([], Variant())
-    in_parts = training.but(accumulate=job.processes.parts(training.accumulate))
     facts = fit(
         job,
         BackTranslation(start.models, start.priors, texts, settings, label_smoothing),
-        partial(bt_updates, start.pairs, texts, settings, in_parts, conditions.seed),
+        lambda training, done: bt_updates(start.pairs, texts, settings, training, conditions.seed, done),
         lambda: fmean(validation_bleu(translator, start.data) for translator in start.translators),
+        start.pairs.lengths.max(1),
         training,
         conditions,
-        epoch,
-        previous=previous,
+        "previous" if previous else "base" if isinstance(base, Path) else "new",
     )
     for translator in start.translators if job.processes.leads else ():
         translator.overwrite(job.folder / translator.about.direction)

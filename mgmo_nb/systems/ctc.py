@@ -12,15 +12,13 @@ from typing import Any
 import torch
 
 from ..core.messages import say
-from ..inference.backend import ModelMetadata
-from ..inference.translator import Translator
 from ..models.transformer import ModelSettings
 from ..nat_model import CTC
 from ..objectives.ctc import CTCLoss
 from ..pipeline.stage import Job, distributed
+from .preparation import PreparedData
 from .sections import CtcSettings
-from .training import Conditions, fit_to_pairs, target_tokens
-from ..text.prepared import PreparedData
+from .training import Conditions, fit_to_pairs, starting_model, target_tokens
 from ..text.store import TokenStore
 from ..text.tokenizer import FIRST_TOKEN
 
@@ -39,22 +37,15 @@ def train_ctc(
     "Train a CTC model, from the weights of a `teacher` or from scratch."
     prepared = PreparedData(data)
     torch.manual_seed(conditions.seed)
+    translator = starting_model(CTC, prepared, size, previous, teacher)
+    first, last = training.ratios
+    objective = CTCLoss(translator.model, (last if previous else first, last), training.softmax_samples)
     if previous:
-        translator = Translator.load(previous / prepared.direction, "cpu")
-        objective = CTCLoss(translator.model, (training.ratios[1],) * 2, training.softmax_samples)
-        return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, previous=previous)
-    model = CTC(size, len(prepared.tokenizer), prepared.max_tokens)
-    if teacher:
-        model.start_from(Translator.load(teacher / prepared.direction, "cpu").model)
-
-    model.writable[FIRST_TOKEN + 1 :] = False
+        return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, "previous")
+    translator.model.writable[FIRST_TOKEN + 1 :] = False
     for store in map(TokenStore, {data, pairs}):
-        model.learn_to_write(target_tokens(store))
-
-    translator = Translator(model, prepared.tokenizer, ModelMetadata(source=prepared.source, target=prepared.target))
+        translator.model.learn_to_write(target_tokens(store))
     sources, targets = TokenStore(pairs).lengths.T
     too_long = (targets > 2 * sources).sum()
     say(note := f"{too_long:,} of {len(targets):,} targets are too long for CTC's slots, and teach it nothing.")
-    objective = CTCLoss(model, training.ratios, training.softmax_samples)
-    facts = fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, is_first=True)
-    return {**facts, "note": note}
+    return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, "new") | {"note": note}

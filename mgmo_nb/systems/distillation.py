@@ -13,43 +13,37 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 import torch
-from pydantic import Field
 
 from ..core.files import read_json, write_lines
 from ..core.messages import MgmoError, say
 from ..core.progress import Meter
-from ..core.settings import Settings
+from ..core.settings import Settings, setting
 from ..core.stopping import stop, stop_is_due
 from ..inference.ctranslate import has_ctranslate2, in_ctranslate2
 from ..inference.translator import Translator
 from ..models.decoding import Decoding
 from ..pipeline.stage import Job, distributed
-from ..text.prepared import PreparedData
+from .preparation import PreparedData
 from ..text.store import TokenStore
 
 # %% ../../nbs/systems/distillation.ipynb #7429156d
 class DistillSettings(Settings):
     "Replacing the training targets with the teacher's translations."
 
-    enabled: bool = Field(default=True, description="If false, non-autoregressive models train on the human targets.")
-    beam: int = Field(default=5, ge=1, le=100, description="The teacher's beam.")
-    share: float = Field(
-        default=1.0, gt=0, le=1, description="Of the pairs; the rest keep their targets. `--scale` multiplies this."
+    enabled: bool = setting(True, "If false, non-autoregressive models train on the human targets.")
+    beam: int = setting(5, "The teacher's beam.", ge=1, le=100)
+    share: float = setting(1.0, "Of the pairs; the rest keep their targets. `--scale` multiplies this.", gt=0, le=1)
+    engine: Literal["auto", "torch", "ctranslate2"] = setting(
+        "auto", "`torch` or `ctranslate2`; `auto` takes the second on a CPU, if it is installed."
     )
-    engine: Literal["auto", "torch", "ctranslate2"] = Field(
-        default="auto", description="`torch` or `ctranslate2`; `auto` takes the second on a CPU, if it is installed."
-    )
-    int8: bool = Field(default=False, description="Where CTranslate2 translates, it does so in 8 bits.")
-    spliced: int = Field(
-        default=0, ge=0, le=100, description="Also distil so many new sources for each pair, each spliced from two."
-    )
-    pair_copies: int = Field(default=2, ge=1, le=100, description="Of each real pair, among those that teachers made.")
-    monolingual: bool = Field(default=False, description="Also distil the monolingual and back-translated sources.")
+    int8: bool = setting(False, "Where CTranslate2 translates, it does so in 8 bits.")
+    spliced: int = setting(0, "Also distil so many new sources for each pair, each spliced from two.", ge=0, le=100)
+    pair_copies: int = setting(2, "Of each real pair, among those that teachers made.", ge=1, le=100)
+    monolingual: bool = setting(False, "Also distil the monolingual and back-translated sources.")
 
 # %% ../../nbs/systems/distillation.ipynb #c1258dc9
 _CHUNK = 5000
@@ -118,7 +112,7 @@ def _translations(
     pace = (time.perf_counter() - started) / max(total - done, 1)
     return chain.from_iterable(map(read_json, checkpoints.values())), {"seconds_a_sentence": round(pace, 5)}
 
-
+# %% ../../nbs/systems/distillation.ipynb #6327f698
 @distributed
 def distill(
     job: Job,
@@ -141,8 +135,7 @@ def distill(
 
     def distilled() -> Iterator[tuple[np.ndarray, list[int] | np.ndarray]]:
         nonlocal blank
-        for n, ids in zip(range(len(store)), written, strict=False):
-            source, human = store[n]
+        for n, ((source, human), ids) in enumerate(zip(store, written, strict=False)):
             wrote = bool(ids and prepared.tokenizer.decode(ids))
             blank += n < total and not wrote
             if wrote or len(human):  # a spliced source has no human target
@@ -186,4 +179,4 @@ def translate_monolingual(
 def join(job: Job, pairs: Path, copies: int, **made: Path) -> None:
     "Write one token store: `copies` times the pairs, and those that were `made`."
     stores = map(TokenStore, [*[pairs] * copies, *made.values()])
-    TokenStore.write(job.folder, (store[n] for store in stores for n in range(len(store))))
+    TokenStore.write(job.folder, chain(*stores))

@@ -4,12 +4,10 @@
 
 # %% auto #0
 __all__ = ['CrossEntropySettings', 'PretrainSettings', 'StudentSettings', 'ShapeSettings', 'AtStudentSettings', 'ReverseSettings',
-           'FinetuneSettings', 'GlancingSettings', 'GlatSettings', 'OaxeSettings', 'CtcSettings', 'BigramSettings']
+           'FinetuneSettings', 'GlatSettings', 'OaxeSettings', 'CtcSettings', 'BigramSettings']
 
 # %% ../../nbs/systems/sections.ipynb #93677d58
-from pydantic import Field
-
-from ..core.settings import Settings
+from ..core.settings import Settings, setting
 from ..models.transformer import ModelSettings
 from ..training.trainer import TrainingSettings
 
@@ -17,30 +15,32 @@ from ..training.trainer import TrainingSettings
 class CrossEntropySettings(TrainingSettings):
     "A stage of training with cross-entropy."
 
-    label_smoothing: float = Field(default=0.1, ge=0, lt=1, description="ε, the share spread over all tokens.")
+    label_smoothing: float = setting(0.1, "ε, the share spread over all tokens.", ge=0, lt=1)
 
 
-class PretrainSettings(CrossEntropySettings):
-    "A model's first training."
-
-    softmax_samples: int = Field(
-        default=0,
-        ge=0,
-        description="If not 0, a CPU scores the batch's tokens and this many others, not all (sampled softmax).",
+class _Sampling(Settings):
+    softmax_samples: int = setting(
+        0, "If not 0, a CPU scores the batch's tokens and this many others, not all (sampled softmax).", ge=0
     )
 
 
-class StudentSettings(PretrainSettings):
-    "A student's first training."
+class _Starting(Settings):
+    from_teacher: bool = setting(False, "Start from those of the teacher's weights that fit.")
 
-    from_teacher: bool = Field(default=False, description="Start from those of the teacher's weights that fit.")
+
+class PretrainSettings(_Sampling, CrossEntropySettings):
+    "A model's first training."
+
+
+class StudentSettings(_Starting, PretrainSettings):
+    "A student's first training."
 
 
 class ShapeSettings(Settings):
     "How a student differs from the recipe's `[model]`, which is the teacher's shape."
 
-    encoder_layers: int = Field(default=0, ge=0, le=100, description="If not 0, in place of `[model]`'s.")
-    decoder_layers: int = Field(default=0, ge=0, le=100, description="If not 0, in place of `[model]`'s.")
+    encoder_layers: int = setting(0, "If not 0, in place of `[model]`'s.", ge=0, le=100)
+    decoder_layers: int = setting(0, "If not 0, in place of `[model]`'s.", ge=0, le=100)
 
     def shape(self, size: ModelSettings) -> ModelSettings:
         "The `size`, with what these settings change."
@@ -50,31 +50,29 @@ class ShapeSettings(Settings):
 class AtStudentSettings(ShapeSettings, StudentSettings):
     "An autoregressive student with a deep encoder and a shallow decoder."
 
-    encoder_layers: int = Field(default=5, ge=1, le=100, description="Layers that read the source.")
-    decoder_layers: int = Field(default=1, ge=1, le=100, description="Layers that write the target.")
+    encoder_layers: int = setting(5, "Layers that read the source.", ge=1, le=100)
+    decoder_layers: int = setting(1, "Layers that write the target.", ge=1, le=100)
 
 
 class ReverseSettings(CrossEntropySettings):
     "A teacher for the other direction, which turns the monolingual targets into more pairs for the teacher."
 
-    enabled: bool = Field(default=False, description="If false, the teacher trains on the pairs alone.")
+    enabled: bool = setting(False, "If false, the teacher trains on the pairs alone.")
 
 # %% ../../nbs/systems/sections.ipynb #d691e1c0
 class FinetuneSettings(TrainingSettings):
     "Fine-tuning with rewards, or by back-translation."
 
-    human_targets: bool = Field(default=False, description="Reward likeness to the human targets, not the teacher's.")
-    keep_start: bool = Field(default=False, description="Keep the starting model, if no checkpoint validates better.")
-    max_tokens: int = Field(
-        default=512, ge=1, le=1024, description="Longer pairs are left out of fine-tuning with rewards."
-    )
+    human_targets: bool = setting(False, "Reward likeness to the human targets, not the teacher's.")
+    keep_start: bool = setting(False, "Keep the starting model, if no checkpoint validates better.")
+    max_tokens: int = setting(512, "Longer pairs are left out of fine-tuning with rewards.", ge=1, le=1024)
 
 
-class GlancingSettings(TrainingSettings):
+class _GlancingSettings(TrainingSettings):
     "A stage of training in which the decoder may see part of the answer."
 
-    glance: float = Field(default=0.5, ge=0, le=1, description="λ at the start: tokens shown for each that is wrong.")
-    final_glance: float = Field(default=0.6, ge=0, le=1, description="The share of that which λ falls to.")
+    glance: float = setting(0.5, "λ at the start: tokens shown for each that is wrong.", ge=0, le=1)
+    final_glance: float = setting(0.6, "The share of that which λ falls to.", ge=0, le=1)
 
     @property
     def ratios(self) -> tuple[float, float]:
@@ -82,27 +80,23 @@ class GlancingSettings(TrainingSettings):
         return self.glance, self.glance * self.final_glance
 
 
-class GlatSettings(GlancingSettings, CrossEntropySettings):
+class GlatSettings(_GlancingSettings, CrossEntropySettings):
     "Fine-tuning the CMLM with glancing."
 
 
 class OaxeSettings(TrainingSettings):
     "Fine-tuning the CMLM with order-agnostic cross-entropy."
 
-    floor: float = Field(default=0.15, ge=0, lt=1, description="π: a token less likely than this teaches nothing.")
+    floor: float = setting(0.15, "π: a token less likely than this teaches nothing.", ge=0, lt=1)
 
 # %% ../../nbs/systems/sections.ipynb #b436c226
-class CtcSettings(ShapeSettings, GlancingSettings):
+class CtcSettings(_Sampling, _Starting, ShapeSettings, _GlancingSettings):
     "Training the CTC model."
 
-    convolution: int = Field(default=0, ge=0, le=15, description="If not 0, in place of `[model]`'s.")
-    from_teacher: bool = Field(default=False, description=StudentSettings.model_fields["from_teacher"].description)
-    softmax_samples: int = Field(
-        default=0, ge=0, description=PretrainSettings.model_fields["softmax_samples"].description
-    )
+    convolution: int = setting(0, "If not 0, in place of `[model]`'s.", ge=0, le=15)
 
 
 class BigramSettings(FinetuneSettings):
     "Fine-tuning the CTC model by its expected bigram F1."
 
-    enabled: bool = Field(default=False, description="If false, `best` is fine-tuned with rewards, by `[finetune]`.")
+    enabled: bool = setting(False, "If false, `best` is fine-tuned with rewards, by `[finetune]`.")

@@ -10,22 +10,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pydantic import Field
-
-from ..core.settings import Settings
+from ..core.settings import Settings, setting
 from .corpus import Corpus, sentences_of
 from .lines import normalize
-from .tokenizer import Tokenizer
+from .tokenizer import MOST_TOKENS, Tokenizer
 
 # %% ../../nbs/text/cleaning.ipynb #33633665
 class CleaningSettings(Settings):
     "Which training pairs are dropped."
 
-    max_tokens: int = Field(
-        default=256, ge=4, le=4096, description="The longest sentence, in training and for the model."
-    )
-    max_ratio: float = Field(
-        default=3.0, ge=1, description="Drop a pair if one side has over this many times the other's tokens, plus 5."
+    max_tokens: int = setting(256, "The longest sentence, in training and for the model.", ge=4, le=MOST_TOKENS)
+    max_ratio: float = setting(
+        3.0, "Drop a pair if one side has over this many times the other's tokens, plus 5.", ge=1
     )
 
 

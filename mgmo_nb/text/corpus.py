@@ -10,24 +10,21 @@ import hashlib
 import json
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain, islice, repeat
+from itertools import islice, repeat
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
-from ..core.messages import MgmoError, say
-from .alignment import Pair, PairReader, align, read_pairs
-from .checked_reader import CheckedReader
+from ..core.messages import MgmoError
 from .data_settings import DataSettings
-from .downloads import WMT, multi30k_captions, multi30k_file, wmt_files
-from .europarl import europarl_pairs
-from .formats import find_files, in_turn, open_files, sentence_blocks
+from .downloads import WMT, europarl_pairs, multi30k_captions, multi30k_pairs, wmt_files
+from .formats import Reader, find_files, in_turn, open_files, read_sentences
 from .grammar import toy_corpus
-from .lines import check_scorable, normalize, read_lines
-from .own_files import checked, first_side, own_pairs, own_sentences, training_corpora
-from .splitting import split_by_line, split_by_text
+from .lines import Pair, PairReader, align, check_scorable, normalize
+from .own_files import checked, own_pairs, own_sentences, split_off, training_corpora
 
 # %% ../../nbs/text/corpus.ipynb #a92e2472
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ class Corpus:
     size: int  # training pairs
     fingerprint: str  # of the languages and every line, wherever and however they were saved
     held_out: dict[str, HeldOut]  # `valid`, `test` and any further test sets
-    monolingual: dict[str, Callable[[], Iterable[str]]]  # for each language that has any
+    monolingual: dict[str, Reader]  # for each language that has any
     distilled: "Corpus | None" = None  # the same, but for training targets that the user's teacher wrote
     for_training: "Corpus | None" = None  # the same without a test set: all that a model trained on pairs depends on
     for_monolingual: "Corpus | None" = None  # that, with any test sentences that the monolingual text holds
@@ -104,6 +101,7 @@ def _split_off_monolingual(
     return shuffled[:keep], {name: [pair[languages.index(name)] for pair in half] for name, half in halves}
 
 # %% ../../nbs/text/corpus.ipynb #772b8b96
+_PUBLIC = {"multi30k": multi30k_pairs, "europarl": europarl_pairs}
 _LANGUAGES = {"toy": "de-en", "multi30k": "de-en", "europarl": "fr-en"} | {name: name.split("/")[1] for name in WMT}
 
 
@@ -112,35 +110,14 @@ def _built_in(data: DataSettings, split: str, data_dir: Path | None) -> PairRead
     if {data.source, data.target} != {one, other}:
         raise MgmoError(f"The {data.corpus} corpus has only {one} and {other}. Name your own files with data.train.")
     if data.corpus in WMT:
-        paths = wmt_files(data.corpus, split, data_dir)
-        return open_files(paths, [data.source, data.target], (), data)
-    if data.corpus == "europarl":
-        return europarl_pairs(split, data.source, data.target, data_dir)
-    if data.corpus == "multi30k":
-        source, target = (multi30k_file(split, side, data_dir) for side in (data.source, data.target))
-        return partial(read_pairs, source, target)
+        return open_files(wmt_files(data.corpus, split, data_dir), [data.source, data.target], (), data)
+    if data.corpus in _PUBLIC:
+        return _PUBLIC[data.corpus](split, data.source, data.target, data_dir)
     pairs = toy_corpus()[split][: None if split == "train" else data.held_out]
     return [(en, de) if data.source == "en" else (de, en) for en, de in pairs].copy
 
 
-def _captions(language: str, pairs: PairReader, data_dir: Path | None) -> Callable[[], Iterable[str]]:
-    "Each caption once, but for those in the pairs: one English caption in five is."
-    if language not in ("de", "en"):
-        raise MgmoError(f"Multi30k has captions in de and en, not in {language}. Unset data.captions.")
-    paired = {normalize(side) for pair in pairs() for side in pair}
-    captions = (normalize(line) for path in multi30k_captions(language, data_dir) for line in read_lines(path))
-    return [caption for caption in dict.fromkeys(captions) if caption not in paired].copy
-
-
-def _retargeted(read: PairReader, targets: Callable[[], Iterable[str]], name: str) -> Iterator[Pair]:
-    return align(first_side(read), targets(), ["data.train", name])
-
-
-def _weight_of_each(sizes: Sequence[int], weights: Sequence[float]) -> Iterator[float]:
-    return chain.from_iterable(map(repeat, weights, sizes))
-
-
-def _weighted(read: PairReader, weights: Callable[[], Iterable[float]]) -> Iterator[Pair]:
+def _weighted(read: PairReader, weights: Reader) -> Iterator[Pair]:
     "Each pair as often as its weight says; a weight of 0.25 keeps every fourth."
     owed = 0.5
     for pair, weight in zip(read(), weights(), strict=False):
@@ -148,31 +125,14 @@ def _weighted(read: PairReader, weights: Callable[[], Iterable[float]]) -> Itera
         yield from repeat(pair, int(times))
 
 
-_Item = TypeVar("_Item")
-
-
-def _without(read: Callable[[], Iterable[_Item]], taken: set[int]) -> Iterator[_Item]:
-    return (item for n, item in enumerate(read()) if n not in taken)
+def _without(read: Reader, taken: set[int]) -> Reader:
+    return lambda: (item for n, item in enumerate(read()) if n not in taken)
 
 # %% ../../nbs/text/corpus.ipynb #d55d01c1
-def _split_off(read: PairReader, data: DataSettings, name: str, format_1: bool) -> tuple[list[Pair], set[int]]:
-    "The pairs of a held-out set, and the places of those that training loses to it."
-    if format_1:
-        split = split_by_line(read, data.held_out)
-    else:
-        split = split_by_text(read, data.held_out, ranked_side=int(data.target < data.source))
-    if repeats := len(split.left_out - split.held_out):
-        say(f"Training loses {repeats:,} more pair(s), which repeat a sentence of the {name} set.")
-    return [pair for n, pair in enumerate(read()) if n in split.held_out], split.left_out
-
-
-def _every(step: int, read: PairReader) -> Iterator[Pair]:
-    return islice(read(), 0, None, step)
-
-
-def _thinned(read: PairReader, most: int) -> PairReader:
-    "At most `most` pairs, evenly spaced; all of them if that is 0."
-    return partial(_every, math.ceil(sum(1 for _ in read()) / most), read) if most else read
+def _thinned(read: Reader, most: int) -> Reader:
+    "At most `most` rows, evenly spaced; all of them if that is 0."
+    step = math.ceil(sum(1 for _ in read()) / most) if most else 1
+    return lambda: islice(read(), 0, None, step)
 
 
 def _more_references(data: DataSettings, split: str, read: PairReader) -> list[list[str]]:
@@ -183,13 +143,29 @@ def _more_references(data: DataSettings, split: str, read: PairReader) -> list[l
     parts = [names] if find_files(names) else [part.strip() for part in names.split(",")]
     found = []
     for path in (path for part in parts for path in find_files(part) or [Path(part)]):
-        lines = list(chain.from_iterable(sentence_blocks(path, data.target, data.mono_column, data.encoding)))
+        lines = read_sentences(path, data.target, data.mono_column, data.encoding)
         check_scorable(lines, path)
         firsts = [source or target for source, target in read()]
         pairs = list(align(firsts, lines, [f"the {split} set", path]))[: len(firsts)]
         pairs += [("", "")] * (len(firsts) - len(pairs))
         found.append([line for _, line in _thinned(pairs.copy, getattr(data, f"{split}_pairs"))()])
     return found
+
+# %% ../../nbs/text/corpus.ipynb #01625adb
+def _unchanging(read: Reader, name: str) -> Reader:
+    "Like `read`, but a reading that differs from the first ends in a refusal."
+    checksums: set[int] = set()
+
+    def checked_rows() -> Iterator[Any]:
+        checksum = 0
+        for row in read():
+            checksum = zlib.crc32(repr(row).encode(), checksum)
+            yield row
+        checksums.add(checksum)
+        if len(checksums) > 1:
+            raise MgmoError(f"{name} changed while the run was reading it. Run again.")
+
+    return checked_rows
 
 # %% ../../nbs/text/corpus.ipynb #afb174e7
 def _held_out(data: DataSettings, name: str, read: PairReader) -> HeldOut:
@@ -205,11 +181,9 @@ def sentences_of(sets: Iterable[HeldOut]) -> set[str]:
     return {normalize(line) for own in sets for lines in (*own.pairs, *own.more_references) for line in lines} - {""}
 
 
-def _corpus(
-    data: DataSettings, train: PairReader, sets: dict[str, HeldOut], alone: dict[str, Callable[[], Iterable[str]]]
-) -> Corpus:
-    train = CheckedReader(_thinned(train, data.train_pairs), "data.train")
-    alone = {language: CheckedReader(read, f"The monolingual {language} text") for language, read in alone.items()}
+def _corpus(data: DataSettings, train: PairReader, sets: dict[str, HeldOut], alone: dict[str, Reader]) -> Corpus:
+    train = _unchanging(_thinned(train, data.train_pairs), "data.train")
+    alone = {language: _unchanging(read, f"The monolingual {language} text") for language, read in alone.items()}
     valid, test = sets["valid"], sets["test"]
     tested = sentences_of(sets.values()) - sentences_of([valid])
     unseen = {normalize(source) for own in sets.values() for source, _ in own.pairs}
@@ -253,13 +227,7 @@ def _own_held_out(name: str, data: DataSettings) -> PairReader:
     return read
 
 
-def open_corpus(data: DataSettings, data_dir: Path | None = None, format_1: bool = False) -> Corpus:
-    """Find the three sets and read them through, so that any fault in them shows before training starts.
-
-    With `format_1`, they are split, and their marks kept, as when a run folder of that format was begun.
-    """
-    if format_1 and data.detokenize == "auto":
-        data = data.but(detokenize="never")
+def _check_named(data: DataSettings) -> None:
     if not (data.source and data.target and (data.train or data.corpus)):
         raise MgmoError(
             "Name the corpus and its languages:"
@@ -269,12 +237,11 @@ def open_corpus(data: DataSettings, data_dir: Path | None = None, format_1: bool
         raise MgmoError(f"data.source and data.target are both {data.source}. Name two languages.")
     if data.weights and not data.train:
         raise MgmoError("data.weights is for the corpora that data.train names. Name them, or unset it.")
-    corpora = training_corpora(data) if data.train else [(_built_in(data, "train", data_dir), 1)]
-    readers = [read for read, _ in corpora]
-    train: PairReader = partial(in_turn, readers) if len(readers) > 1 else readers[0]
-    sizes = [sum(1 for _ in read()) if data.weights else 0 for read in readers]
-    weights: Callable[[], Iterable[float]] = partial(_weight_of_each, sizes, [weight for _, weight in corpora])
-    alone: dict[str, Callable[[], Iterable[str]]] = {}
+
+
+def _with_monolingual(data: DataSettings, train: PairReader, data_dir: Path | None) -> tuple[Reader, dict[str, Reader]]:
+    "The pairs that stay pairs, and the monolingual text of each language that has any."
+    alone: dict[str, Reader] = {}
     if data.keep_pairs and not data.train:
         kept, halves = _split_off_monolingual(train(), [data.source, data.target], data.keep_pairs)
         train = kept.copy
@@ -283,25 +250,43 @@ def open_corpus(data: DataSettings, data_dir: Path | None = None, format_1: bool
         if name:
             alone[language] = own_sentences(name, language, data)
         elif data.captions:
-            alone[language] = _captions(language, train, data_dir)
+            alone[language] = multi30k_captions(language, train, data_dir).copy
+    return train, alone
 
-    trains = [train]  # a second one has the distilled targets
-    held_out: dict[str, PairReader] = {}
-    if name := data.distilled:
-        trains.append(checked(partial(_retargeted, train, own_sentences(name, data.target, data), name), name))
+
+def _with_distilled_targets(data: DataSettings, train: PairReader) -> PairReader:
+    targets = own_sentences(data.distilled, data.target, data)
+    names = ["data.train", data.distilled]
+    return checked(lambda: align((source for source, _ in train()), targets(), names), data.distilled)
+
+# %% ../../nbs/text/corpus.ipynb #e95cc3e3
+def open_corpus(data: DataSettings, data_dir: Path | None = None, format_1: bool = False) -> Corpus:
+    """Find the three sets and read them through, so that any fault in them shows before training starts.
+
+    With `format_1`, they are split, and their marks kept, as when a run folder of that format was begun.
+    """
+    _check_named(data)
+    if format_1 and data.detokenize == "auto":
+        data = data.but(detokenize="never")
+    corpora = training_corpora(data) if data.train else [(_built_in(data, "train", data_dir), 1)]
+    weights = in_turn([partial(repeat, weight, sum(1 for _ in read())) for read, weight in corpora if data.weights])
+    train, alone = _with_monolingual(data, in_turn([read for read, _ in corpora]), data_dir)
+    trains = [train, _with_distilled_targets(data, train)] if data.distilled else [train]
+
+    held_out = {name: _own_held_out(files, data) for name, files in data.further_tests.items()}
     for split in ("test", "valid"):
         if name := getattr(data, split):
             held_out[split] = _own_held_out(name, data)
         elif data.train:
-            pairs, taken = _split_off(trains[0], data, split, format_1)
-            trains = [partial(_without, read, taken) for read in trains]
-            weights = partial(_without, weights, taken)
+            pairs, taken = split_off(trains[0], data, split, format_1)
+            trains = [_without(read, taken) for read in trains]
+            weights = _without(weights, taken)
             held_out[split] = pairs.copy
         else:
             held_out[split] = _built_in(data, split, data_dir)
     if data.weights:  # only now, or a pair that was split off would have copies in the training set
         trains = [partial(_weighted, read, weights) for read in trains]
-    held_out |= {name: _own_held_out(files, data) for name, files in data.further_tests.items()}
+
     sets = {name: _held_out(data, name, held_out[name]) for name in ("valid", "test", *data.further_tests)}
     corpus, *distilled = (_corpus(data, read, sets, alone) for read in trains)
     return replace(corpus, distilled=distilled[0]) if distilled else corpus

@@ -10,9 +10,9 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import field_validator
 
-from ..core.settings import FromText, Settings
+from ..core.settings import FromText, Settings, setting
 
 # %% ../../nbs/text/data_settings.ipynb #72f3860c
 _LANGUAGE = r"^([A-Za-z][A-Za-z0-9_-]*)?$"
@@ -21,54 +21,41 @@ _LANGUAGE = r"^([A-Za-z][A-Za-z0-9_-]*)?$"
 class DataSettings(Settings):
     "Where the text comes from. Paths are relative to the working folder."
 
-    source: str = Field(
-        default="", pattern=_LANGUAGE, description="The language to translate from, as its files end: `de`."
-    )
-    target: str = Field(default="", pattern=_LANGUAGE, description="The language to translate into.")
+    source: str = setting("", "The language to translate from, as its files end: `de`.", pattern=_LANGUAGE)
+    target: str = setting("", "The language to translate into.", pattern=_LANGUAGE)
     corpus: Literal["toy", "multi30k", "europarl", "wmt14/de-en", "wmt16/ro-en", "wmt16/tr-en", "wmt18/tr-en", ""] = (
-        Field(
-            default="",
-            description="`toy`, `multi30k`, `europarl`, or WMT's, such as `wmt14/de-en`; ignored if `train` is set.",
-        )
+        setting("", "`toy`, `multi30k`, `europarl`, or WMT's, such as `wmt14/de-en`; ignored if `train` is set.")
     )
-    train: str = Field(
-        default="",
-        description="The PREFIX of two aligned files; both, as `A,B`; a table; or a list or pattern of corpora.",
+    train: str = setting(
+        "", "The PREFIX of two aligned files; both, as `A,B`; a table; or a list or pattern of corpora."
     )
-    weights: Annotated[tuple[float, ...], FromText] = Field(
-        default=(), description="How often an epoch holds each corpus in `train`: `1, 3`."
+    weights: Annotated[tuple[float, ...], FromText] = setting(
+        (), "How often an epoch holds each corpus in `train`: `1, 3`."
     )
-    valid: str = Field(default="", description="Likewise; else the corpus's own, or split off from `train`.")
-    test: str = Field(default="", description="Likewise; else the corpus's own, or split off from `train`.")
-    more_tests: str = Field(default="", description="Further test sets, each with a name: `news=PREFIX, law=law.tsv`.")
-    valid_references: str = Field(
-        default="", description="Files of further references for `valid`: `A,B` or a pattern."
+    valid: str = setting("", "Likewise; else the corpus's own, or split off from `train`.")
+    test: str = setting("", "Likewise; else the corpus's own, or split off from `train`.")
+    more_tests: str = setting("", "Further test sets, each with a name: `news=PREFIX, law=law.tsv`.")
+    valid_references: str = setting("", "Files of further references for `valid`: `A,B` or a pattern.")
+    test_references: str = setting("", "The same for `test`.")
+    sheet: str = setting("", "The sheet to read, of a workbook that has several.")
+    columns: str = setting("", "A table's source and target, by name or number: `3,2`.")
+    quoted: bool = setting(False, "Read a TSV file's quotes as a spreadsheet's, even if in doubt.")
+    detokenize: Literal["auto", "always", "never"] = setting(
+        "auto", "Undo `@@` and `▁` marks and Moses's tokens: `auto`, `always` or `never`."
     )
-    test_references: str = Field(default="", description="The same for `test`.")
-    sheet: str = Field(default="", description="The sheet to read, of a workbook that has several.")
-    columns: str = Field(default="", description="A table's source and target, by name or number: `3,2`.")
-    quoted: bool = Field(default=False, description="Read a TSV file's quotes as a spreadsheet's, even if in doubt.")
-    detokenize: Literal["auto", "always", "never"] = Field(
-        default="auto", description="Undo `@@` and `▁` marks and Moses's tokens: `auto`, `always` or `never`."
+    distilled: str = setting("", "A file of your teacher's translation of each source in `train`.")
+    held_out: int = setting(1000, "Most pairs in a set that is split off, or synthetic.", ge=1)
+    train_pairs: int = setting(0, "If not 0, train on at most this many pairs, evenly spaced.", ge=0)
+    valid_pairs: int = setting(0, "The same for the validation set.", ge=0)
+    test_pairs: int = setting(0, "The same for the test set.", ge=0)
+    mono_source: str = setting("", "A file of monolingual text in the source language.")
+    mono_target: str = setting("", "The same in the target language.")
+    mono_column: str = setting("", "The column of a table of single sentences, by name or number.")
+    captions: bool = setting(
+        False, "Take monolingual text from Multi30k's task 2; a recipe's `true` ends with its corpus."
     )
-    distilled: str = Field(default="", description="A file of your teacher's translation of each source in `train`.")
-    held_out: int = Field(default=1000, ge=1, description="Most pairs in a set that is split off, or synthetic.")
-    train_pairs: int = Field(default=0, ge=0, description="If not 0, train on at most this many pairs, evenly spaced.")
-    valid_pairs: int = Field(default=0, ge=0, description="The same for the validation set.")
-    test_pairs: int = Field(default=0, ge=0, description="The same for the test set.")
-    mono_source: str = Field(default="", description="A file of monolingual text in the source language.")
-    mono_target: str = Field(default="", description="The same in the target language.")
-    mono_column: str = Field(default="", description="The column of a table of single sentences, by name or number.")
-    captions: bool = Field(
-        default=False,
-        description="Take monolingual text from Multi30k's task 2; a recipe's `true` ends with its corpus.",
-    )
-    keep_pairs: int = Field(
-        default=0, ge=0, description="If not 0, this many pairs of `corpus` stay pairs; the rest become monolingual."
-    )
-    encoding: str = Field(
-        default="utf-8", description="Of files without a byte-order mark; or of each, as `*.de:latin-1`."
-    )
+    keep_pairs: int = setting(0, "If not 0, this many pairs of `corpus` stay pairs; the rest become monolingual.", ge=0)
+    encoding: str = setting("utf-8", "Of files without a byte-order mark; or of each, as `*.de:latin-1`.")
 
     @field_validator("columns", mode="before")
     @classmethod

@@ -38,7 +38,7 @@ def _largest(scores: np.ndarray, count: int) -> np.ndarray:
 
 def build_shortlist(store: TokenStore, vocab_size: int) -> np.ndarray:
     "The `[V, 32]` table for a store of pairs. 0 fills a row that has fewer."
-    pairs = [store[n] for n in range(0, len(store), len(store) // _MOST_PAIRS + 1)]
+    pairs = store.sample(_MOST_PAIRS)
     sources, targets = (incidence(side, vocab_size) for side in zip(*pairs, strict=True))
     frequency = targets.sum(0)
     commonest = _largest(frequency[None], FIRST_TOKEN * _COLUMNS)[0]

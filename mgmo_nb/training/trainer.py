@@ -20,11 +20,11 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from accelerate.utils import send_to_device
-from pydantic import Field, field_validator
+from pydantic import field_validator
 from torch import Tensor
 
 from ..core.messages import MgmoError, say, warn
-from ..core.settings import FromText, Settings
+from ..core.settings import FromText, Settings, setting
 from ..core.stopping import interruptible, stop, stop_is_due
 from ..objectives.objective import Objective
 from .checkpoints import Checkpoints, Progress
@@ -37,32 +37,28 @@ from .processes import find_process_group
 class TrainingSettings(Settings):
     "One stage of training."
 
-    updates: int = Field(default=3000, ge=1, description="Steps of the optimiser; `--scale` multiplies this.")
-    tokens: int = Field(
-        default=1500, ge=1, le=10**6, description="Tokens in an update: sentences × the longest, on either side."
-    )
-    accumulate: int = Field(default=1, ge=1, description="Parts of an update, to save memory; processes share them.")
-    optimizer: Literal["adamw", "muon"] = Field(default="adamw", description="`adamw` or `muon`.")
-    learning_rate: float = Field(default=3e-3, gt=0, le=1, description="At its peak.")
-    warmup: float = Field(default=0.08, ge=0, le=1, description="The share of the updates in which the rate rises.")
-    final_rate: float = Field(default=0.0, ge=0, le=1, description="The share of its peak that the rate falls to.")
-    weight_decay: float = Field(default=0.01, ge=0, description="On matrices only.")
-    clip: float = Field(default=1.0, gt=0, description="The largest gradient norm.")
-    dropout: float = Field(default=0.1, ge=0, lt=1, description="On embeddings and on each block's output.")
-    validate_every: int = Field(default=500, ge=1, description="Updates between validations; each saves a checkpoint.")
-    average: int = Field(default=3, ge=1, description="Average this many best checkpoints, if that validates better.")
+    updates: int = setting(3000, "Steps of the optimiser; `--scale` multiplies this.", ge=1)
+    tokens: int = setting(1500, "Tokens in an update: sentences × the longest, on either side.", ge=1, le=10**6)
+    accumulate: int = setting(1, "Parts of an update, to save memory; processes share them.", ge=1)
+    optimizer: Literal["adamw", "muon"] = setting("adamw", "`adamw` or `muon`.")
+    learning_rate: float = setting(3e-3, "At its peak.", gt=0, le=1)
+    warmup: float = setting(0.08, "The share of the updates in which the rate rises.", ge=0, le=1)
+    final_rate: float = setting(0.0, "The share of its peak that the rate falls to.", ge=0, le=1)
+    weight_decay: float = setting(0.01, "On matrices only.", ge=0)
+    clip: float = setting(1.0, "The largest gradient norm.", gt=0)
+    dropout: float = setting(0.1, "On embeddings and on each block's output.", ge=0, lt=1)
+    validate_every: int = setting(500, "Updates between validations; each saves a checkpoint.", ge=1)
+    average: int = setting(3, "Average this many best checkpoints, if that validates better.", ge=1)
 
-    epochs: float = Field(
-        default=0.0, ge=0, le=10**6, description="If not 0, passes over the text, in place of `updates`."
+    epochs: float = setting(0.0, "If not 0, passes over the text, in place of `updates`.", ge=0, le=10**6)
+    as_long_as: str = setting(
+        "", "A system. If the run has it, train for as much time as it did, in place of `updates`."
     )
-    as_long_as: str = Field(
-        default="", description="A system. If the run has it, train for as much time as it did, in place of `updates`."
+    patience: int = setting(0, "If not 0, stop after this many validations without a new best.", ge=0)
+    more_updates: Annotated[tuple[int, ...], FromText] = setting(
+        (), "Train the finished model on for this many; `2000, 1000` does so twice."
     )
-    patience: int = Field(default=0, ge=0, description="If not 0, stop after this many validations without a new best.")
-    more_updates: Annotated[tuple[int, ...], FromText] = Field(
-        default=(), description="Train the finished model on for this many; `2000, 1000` does so twice."
-    )
-    more_rate: float = Field(default=5e-4, gt=0, le=1, description="The highest learning rate of those `more_updates`.")
+    more_rate: float = setting(5e-4, "The highest learning rate of those `more_updates`.", gt=0, le=1)
 
     @field_validator("more_updates")
     @classmethod
@@ -227,14 +223,8 @@ def train(
         raise MgmoError("The trainer cannot count the text. Pass settings.in_updates(batches in an epoch).")
     step = Stepper(objective, settings, device, precision, callbacks)
     checkpoints = Checkpoints(folder, objective, step.optimizer, settings.average, writes=step.processes.leads)
-    progress = checkpoints.resume()
     validate = partial(step.processes.first, validate)
-    if progress.update:
-        say(f"{name}: resuming after update {progress.update:,}.")
-    elif is_trained and not progress.best:
-        objective.eval()
-        checkpoints.save(progress, start := validate())
-        say(f"{name}: starts from a validation {metric} of {start:.2f}.")
+    progress = _resume(checkpoints, validate if is_trained else None, name, metric)
     stream = updates_after(progress.update)
     log = _Log(progress, name)
     durations = []
@@ -288,6 +278,18 @@ def train(
     return progress
 
 # %% ../../nbs/training/trainer.ipynb #912f4cef
+def _resume(checkpoints: Checkpoints, validate: Callable[[], float] | None, name: str, metric: str) -> Progress:
+    "Go on from the last checkpoint. Without one, the first weights compete if there is a way to `validate` them."
+    progress = checkpoints.resume()
+    if progress.update:
+        say(f"{name}: resuming after update {progress.update:,}.")
+    elif validate and not progress.best:
+        checkpoints.module.eval()
+        checkpoints.save(progress, start := validate())
+        say(f"{name}: starts from a validation {metric} of {start:.2f}.")
+    return progress
+
+
 def _keep_best(checkpoints: Checkpoints, progress: Progress, validate: Callable[[], float]) -> None:
     "End with the mean of the best checkpoints, unless the very best validates better alone."
     best_score = progress.best[0][0]

@@ -42,13 +42,13 @@ def test_the_command_records_each_form_beside_its_peer(folder, own, tmp_path):
 
 @pytest.mark.parametrize("work, forms", [("gleu", 2), ("teacher", 2), ("translate", 14)])
 def test_a_work(folder, own, work, forms):
-    table = benchmark(work, Request.of(TINY, folder, changes=own), rounds=2)
+    table = benchmark(work, Request(TINY, folder, changes=own), rounds=2)
     assert len(table) == forms and (table[["ms", "ratio", "process_mb"]] > 0).all(axis=None)
     assert all(form in format_benchmark(table) for form in table.form)
 
 
 def test_the_works_on_finished_models(folder, own):
-    request = Request.of(TINY, folder, changes=[*own, "run.systems=teacher,mgmo"])
+    request = Request(TINY, folder, changes=[*own, "run.systems=teacher,mgmo"])
     engines, start, text = (benchmark(work, request, rounds=2) for work in ("engines", "start", "text"))
     file = benchmark("file", request, rounds=1)
     assert len(file) == 4 and (file.process_mb < start.process_mb[1]).all()
@@ -58,7 +58,7 @@ def test_the_works_on_finished_models(folder, own):
 
 
 def test_the_share_of_the_gradient_grows_with_lambda(tmp_path):
-    table = benchmark("gradient", Request.of(TINY_BT, tmp_path, scale=0.05), rounds=2)
+    table = benchmark("gradient", Request(TINY_BT, tmp_path, scale=0.05), rounds=2)
     assert (table.latent / table.lam).tolist() == pytest.approx([table.latent[2]] * 3)
     assert 0 < table.share[0] < table.share[1] < table.share[2] < 1 and table.kl.nunique() == 1
 
@@ -66,12 +66,12 @@ def test_the_share_of_the_gradient_grows_with_lambda(tmp_path):
 @pytest.mark.slow
 def test_both_sides_write_as_many_tokens_at_a_given_size(tmp_path):
     size = ModelSettings(width=8, feed_forward=8, encoder_layers=1, decoder_layers=1)
-    table = translation.bench_base(Bench(Request.of(TINY, tmp_path), 2), size)  # each round asserts the lengths
+    table = translation.bench_base(Bench(Request(TINY, tmp_path), 2), size)  # each round asserts the lengths
     assert list(table.precision) == ["int8", *["fp32"] * 4, "int8"] * 2
 
 
 def test_the_generated_corpus_is_prepared_whole():
-    table = benchmark("corpus", Request.of(TINY), pairs=1000)
+    table = benchmark("corpus", Request(TINY), pairs=1000)
     assert list(table.pairs) == [100, 1000] and table.tokens.between(40 * table.pairs, 120 * table.pairs).all()
 
 

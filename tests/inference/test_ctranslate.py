@@ -9,7 +9,7 @@ from conftest import TINY, mgmo
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
 from mgmo_nb.inference import ctranslate
-from mgmo_nb.inference.ctranslate_backend import CTranslate2Backend
+from mgmo_nb.inference.engines import CTranslate2Backend
 from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.teacher import Teacher
 from mgmo_nb.models.transformer import ModelSettings

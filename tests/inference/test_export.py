@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mgmo_nb import MgmoError, Translator
-from mgmo_nb.inference import export_folder, exporting
-from mgmo_nb.inference.onnx_backend import OnnxBackend
+from mgmo_nb.inference import engines, exporting
+from mgmo_nb.inference.engines import OnnxBackend
 from mgmo_nb.inference.onnx_graphs import export_onnx
 from mgmo_nb.inference.torch_backend import TorchBackend
 from mgmo_nb.metrics.scores import corpus_bleu
@@ -98,7 +98,7 @@ def test_a_damaged_export_or_a_missing_engine_is_refused(exported, tmp_path, mon
     (copy / "export.json").write_text(json.dumps(facts | {"format": 99}))
     assert "Upgrade" in mgmo("translate", copy, ok=False)
     assert "is an export" in mgmo("export", exported[1], tmp_path / "again", ok=False)
-    monkeypatch.setattr(export_folder, "find_spec", lambda name: None)
+    monkeypatch.setattr(engines, "find_spec", lambda name: None)
     with pytest.raises(MgmoError, match=f"not installed: pip install {facts['engine']}"):
         Translator.load(exported[1])
 
@@ -171,6 +171,6 @@ def test_threads_that_take_a_batch_each_write_the_same_lines(model, pairs, tmp_p
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
 def test_an_engine_takes_no_more_threads_than_the_job_has_cores():
     program = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
-    program += "from mgmo_nb.inference.backend import engine_threads; print(engine_threads())"
+    program += "from mgmo_nb.inference.engines import engine_threads; print(engine_threads())"
     unset = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     assert subprocess.run([sys.executable, "-c", program], env=unset, capture_output=True).stdout.strip() == b"1"

@@ -12,7 +12,7 @@ from huggingface_hub import ModelCard, constants
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
 from mgmo_nb.inference.exporting import export_model
-from mgmo_nb.inference.hub import download_ours
+from mgmo_nb.inference.pretrained import download_ours
 
 
 class Hub(BaseHTTPRequestHandler):

@@ -13,11 +13,10 @@ from conftest import TINY, mgmo
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
 from mgmo_nb.inference.backend import ModelMetadata, without_scores
-from mgmo_nb.inference.huggingface import HuggingFaceBackend, pinned, write_reference
-from mgmo_nb.inference.huggingface_settings import HuggingFaceSettings
-from mgmo_nb.runs.request import Request
+from mgmo_nb.inference.huggingface import HuggingFaceBackend, HuggingFaceSettings, check_huggingface, write_reference
+from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.systems import distillation
-from mgmo_nb.text.prepared import PreparedData
+from mgmo_nb.systems.preparation import PreparedData
 from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import Tokenizer
 
@@ -130,7 +129,7 @@ def teachers(tmp_path_factory, short_pairs):
 @pytest.mark.parametrize("kind", ["marian", "t5", "m2m"])
 def test_it_translates_and_scores_as_the_library_does(teachers, kind, short_pairs, tmp_path):
     teacher = teachers[kind]
-    name, settings, _ = pinned(str(teacher.folder), HuggingFaceSettings(**teacher.settings), ABOUT)
+    name, settings, _ = check_huggingface(str(teacher.folder), HuggingFaceSettings(**teacher.settings), ABOUT)
     write_reference(tmp_path, name, settings, ABOUT)
     ours, sources = Translator.load(tmp_path), [source for source, _ in short_pairs[:4]]
     for beam in (1, 3):
@@ -156,7 +155,7 @@ def test_it_distils_in_resumable_batches_and_stands_in_the_table(teachers, short
             break
         except mgmo_nb.Stopped:
             pass
-    corpus = Request.of(TINY, tmp_path, changes=changes).plan().corpus
+    corpus = plan_of(Request(TINY, tmp_path, changes=changes)).corpus
     train, valid, test = corpus.size, len(corpus.valid), len(corpus.test)
     assert len(searched) == train + valid + 2 * (
         valid + test
@@ -187,7 +186,7 @@ def test_it_distils_in_resumable_batches_and_stands_in_the_table(teachers, short
 )
 def test_what_does_not_fit_is_refused_before_any_work(teachers, own, kind, changes, message):
     with pytest.raises(MgmoError, match=message):
-        Request.of(TINY, changes=[*own, f"run.teacher_model={teachers[kind].folder}", *changes]).plan()
+        plan_of(Request(TINY, changes=[*own, f"run.teacher_model={teachers[kind].folder}", *changes]))
 
 
 @pytest.mark.parametrize(
@@ -198,7 +197,7 @@ def test_a_marian_model_of_several_targets_needs_the_right_tag(teachers, tmp_pat
     vocabulary = json.loads((folder / "vocab.json").read_text())
     (folder / "vocab.json").write_text(json.dumps(vocabulary | {">>deu<<": 9000, ">>fra<<": 9001}))
     with pytest.raises(MgmoError, match=message) if message else nullcontext():
-        assert pinned(str(folder), HuggingFaceSettings(prefix=prefix), ABOUT)[1].prefix == ">>deu<<"
+        assert check_huggingface(str(folder), HuggingFaceSettings(prefix=prefix), ABOUT)[1].prefix == ">>deu<<"
 
 
 @pytest.mark.parametrize(
@@ -214,7 +213,9 @@ def test_the_decoder_gets_its_language_code_once(short_pairs, tmp_path, monkeypa
     words = getattr(transformers, f"{kind}Tokenizer")(**vocab)
     config = transformers.MBartConfig(vocab_size=len(words), decoder_start_token_id=2, **BART_LIKE)
     transformers.MBartForConditionalGeneration(config).half().save_pretrained(tmp_path), words.save_pretrained(tmp_path)
-    name, settings, _ = pinned(str(tmp_path), HuggingFaceSettings(source_code=codes[0], target_code=codes[1]), ABOUT)
+    name, settings, _ = check_huggingface(
+        str(tmp_path), HuggingFaceSettings(source_code=codes[0], target_code=codes[1]), ABOUT
+    )
     write_reference(tmp_path / "ours", name, settings, ABOUT)
     ours = Translator.load(tmp_path / "ours")
     rows, generate = [], ours.model.model.generate
@@ -224,11 +225,11 @@ def test_the_decoder_gets_its_language_code_once(short_pairs, tmp_path, monkeypa
     assert rows[0][0, 0] == code if kind == "MBart" else rows[0][0, :2].tolist() == [2, code]
     assert ours.model.model.dtype == torch.float32
     with pytest.raises(MgmoError, match="'T' is not one's code"):
-        pinned(str(tmp_path), HuggingFaceSettings(source_code=codes[0], target_code="T"), ABOUT)
+        check_huggingface(str(tmp_path), HuggingFaceSettings(source_code=codes[0], target_code="T"), ABOUT)
 
 
 def test_a_translation_with_a_letter_that_the_teacher_lacks_is_no_target(teachers, finished, tmp_path, monkeypatch):
-    write_reference(tmp_path, *pinned(str(teachers["t5"].folder), HuggingFaceSettings(), ABOUT)[:2], ABOUT)
+    write_reference(tmp_path, *check_huggingface(str(teachers["t5"].folder), HuggingFaceSettings(), ABOUT)[:2], ABOUT)
     teacher, data = Translator.load(tmp_path), PreparedData(next(finished.folder.glob("stages/data-*")))
     written = [without_scores(teacher.tokenizer.encode(line)) for line in ("Der Mann singt.", "Êtes-vous ein Koch?")]
     monkeypatch.setattr(teacher, "generate", lambda *_: written)
@@ -243,5 +244,5 @@ def test_no_code_of_the_models_repository_runs(teachers, own, tmp_path):
     config |= {"model_type": "custom", "auto_map": {"AutoConfig": "custom.C", "AutoModelForSeq2SeqLM": "custom.M"}}
     (folder / "config.json").write_text(json.dumps(config))
     with pytest.raises(MgmoError, match="we run none"):
-        Request.of(TINY, changes=[*own, f"run.teacher_model={folder}"]).plan()
+        plan_of(Request(TINY, changes=[*own, f"run.teacher_model={folder}"]))
     assert not (tmp_path / "sprung").exists()

@@ -9,7 +9,7 @@ from mgmo_nb.metrics.scores import corpus_bleu
 from mgmo_nb.runs.packing import CARD_SLICE, pack_model
 from mgmo_nb.text.corpus import open_corpus
 from mgmo_nb.text.data_settings import DataSettings
-from mgmo_nb.text.europarl import europarl_pairs
+from mgmo_nb.text.downloads import europarl_pairs
 
 MODELS = pretrained_models()
 

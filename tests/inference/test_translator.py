@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 from mgmo_nb import MgmoError, Translator
 from mgmo_nb.core.messages import MgmoWarning
+from mgmo_nb.inference.running_text import TextHandling
+from mgmo_nb.inference.translator import translate_blocks
 from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.transformer import Output
 from mgmo_nb.text.lines import normalize
@@ -110,7 +112,7 @@ def test_a_predicted_length_is_clamped(model, leaning):
 @pytest.mark.parametrize("line", ["", " " * 100_000], ids=["short", "long"])
 def test_streaming_holds_a_bounded_part_of_the_input(translator, line):
     lines = iter([line] * 10_000)
-    assert next(translator.stream(lines, Decoding())) == ""
+    assert next(translate_blocks(translator, [lines], Decoding(), True, TextHandling()))[0] == ""
     assert 10_000 - len(list(lines)) <= (6 if line else 2000)
 
 

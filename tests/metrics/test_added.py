@@ -5,7 +5,7 @@ from conftest import TINY, mgmo, trained
 
 import mgmo_nb
 from mgmo_nb import MgmoError
-from mgmo_nb.metrics import added
+from mgmo_nb.metrics import scores as metrics
 from mgmo_nb.report.results import Results
 
 PLUGIN = """
@@ -31,4 +31,4 @@ def test_a_bad_metric_is_refused():
         with pytest.raises(MgmoError):
             mgmo_nb.add_metric(name, score)
     with pytest.raises(MgmoError, match="One finite number"):
-        added.measure("mine", lambda *sides: [0.5], ["a"], ["b"], ["c"])
+        metrics.measure("mine", lambda *sides: [0.5], ["a"], ["b"], ["c"])

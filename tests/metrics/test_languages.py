@@ -18,7 +18,7 @@ from mgmo_nb.metrics.files import ScoringOptions
 from mgmo_nb.metrics.rewards import make_reward
 from mgmo_nb.metrics.scores import Scorer, word_counts
 from mgmo_nb.report.outputs import sentences_of
-from mgmo_nb.runs.request import Request
+from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.text.tokenizer import Tokenizer
 
 TEXTS = {  # two sentences each of a hypothesis and of two references
@@ -123,7 +123,7 @@ def test_words_are_the_languages_in_buckets_repeats_and_rewards(tmp_path):
         "mgmo.reward": "ter",
         "run.systems": "mo,best",
     }
-    models = Request.of(TINY, tmp_path / "run", changes=changes).plan().models()
+    models = plan_of(Request(TINY, tmp_path / "run", changes=changes)).models
     assert [model.stage.inputs["objective"].keywords["language"] for model in models] == ["zh", "zh"]
 
 
@@ -154,7 +154,7 @@ def test_further_references_must_fit_their_set(own, tmp_path):
     write_lines(tmp_path / "second", ["Eins."])
     for changes, message in [([], "500 lines but .*second has 1"), (own, "needs data.test")]:
         with pytest.raises(mgmo_nb.MgmoError, match=message):
-            Request.of(TINY, changes=[*changes, "data.held_out=500", f"data.test_references={tmp_path}/second"]).plan()
+            plan_of(Request(TINY, changes=[*changes, "data.held_out=500", f"data.test_references={tmp_path}/second"]))
 
 
 @pytest.mark.parametrize("ending", ["tsv", "csv", "jsonl", "xlsx"])

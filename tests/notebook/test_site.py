@@ -17,7 +17,7 @@ import mgmo_nb
 from mgmo_nb.notebook.examples import FRENCH
 from mgmo_nb.report.page import write_report
 from mgmo_nb.report.results import Results
-from mgmo_nb.text.europarl import europarl_pairs
+from mgmo_nb.text.downloads import europarl_pairs
 from mgmo_nb.text.grammar import toy_corpus
 
 SITE = ROOT / "_docs"
@@ -70,9 +70,7 @@ def test_every_notebook_has_a_page_no_link_is_broken_and_every_figure_is_describ
                     not target.exists() or not anchored or target.suffix == ".ipynb"
                 )
     assert not broken and reached >= set(pages)
-    # The page about directives quotes them, in its prose and its strings. One that leaks is a comment.
-    before = {"site.html": 'class="co">'}
-    assert not [path.name for path in pages if re.search(before.get(path.name, ">") + r"#\| ?\w", path.read_text())]
+    assert not [path.name for path in pages if re.search(r">#\| ?\w", path.read_text())]  # a directive that leaks
 
 
 def test_the_reference_explains_each_argument_of_each_public_name(pages):

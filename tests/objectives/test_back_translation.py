@@ -33,14 +33,13 @@ from mgmo_nb.crt_bt import (
 )
 from mgmo_nb.data import pad
 from mgmo_nb.models.decoding import Decoding
-from mgmo_nb.models.language_model import LanguageModel
-from mgmo_nb.models.teacher import Teacher
+from mgmo_nb.models.teacher import LanguageModel, Teacher
 from mgmo_nb.models.transformer import ModelSettings
 from mgmo_nb.objectives.objective import Monolingual
 from mgmo_nb.runs.recipe import load_recipe
 from mgmo_nb.systems.back_translation import bt_updates
+from mgmo_nb.systems.preparation import PreparedData
 from mgmo_nb.text.corpus import open_corpus
-from mgmo_nb.text.prepared import PreparedData
 from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import EOS, FIRST_TOKEN, PAD
 from mgmo_nb.training.trainer import TrainingSettings
@@ -269,7 +268,9 @@ def test_an_update_stays_on_its_device_and_its_parts_add_up(models, text, tmp_pa
 
 def test_multi30k_bt_gives_no_monolingual_sentence_a_translation(data_dir):
     full, corpus = (open_corpus(load_recipe(name).data, data_dir) for name in ("multi30k", "multi30k-bt"))
-    pairs, german, english = list(corpus.train()), corpus.monolingual["de"](), corpus.monolingual["en"]()
+    pairs, german, english = (
+        list(read()) for read in (corpus.train, corpus.monolingual["de"], corpus.monolingual["en"])
+    )
     assert (len(pairs), len(german), len(english)) == (5000, 12_000, 12_000)
     known_de, known_en = {*german, *(de for de, _ in pairs)}, {*english, *(en for _, en in pairs)}
     de_times, en_times = map(Counter, zip(*full.train(), strict=True))

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mgmo_nb.bench.literal import k_copy_loss
+from mgmo_nb.bench.peers import k_copy_loss
 from mgmo_nb.data import Batch, pad
 from mgmo_nb.metrics.rewards import make_reward
 from mgmo_nb.mgmo import MgMO, MgmoSettings, draw, sample

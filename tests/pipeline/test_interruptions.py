@@ -17,7 +17,7 @@ import mgmo_nb
 from mgmo_nb import MgmoError
 from mgmo_nb.core.messages import MgmoWarning
 from mgmo_nb.objectives.objective import Objective
-from mgmo_nb.pipeline.cache import StageCache
+from mgmo_nb.pipeline.cache import StageCache, build
 from mgmo_nb.pipeline.manifest import Manifest
 from mgmo_nb.pipeline.stage import Stage
 from mgmo_nb.pipeline.workers import run_side_by_side
@@ -155,9 +155,8 @@ def test_one_flipped_bit_in_a_checkpoint_is_found(tmp_path, name):
 
 def test_running_out_of_memory_is_a_refusal(tmp_path):
     with pytest.raises(MgmoError, match="greedy ran out of memory.*accumulate"):
-        StageCache(tmp_path, Manifest(), torch.device("cpu")).build(
-            [Stage("greedy", lambda job: torch.empty(2**60, dtype=torch.int8))]
-        )
+        greedy = Stage("greedy", lambda job: torch.empty(2**60, dtype=torch.int8))
+        build(StageCache(tmp_path, Manifest(), torch.device("cpu")), [greedy])
 
 
 def test_a_worker_that_dies_is_a_refusal():

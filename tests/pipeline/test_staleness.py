@@ -14,11 +14,10 @@ from conftest import ROOT, TINY, trained, weights
 import mgmo_nb
 from mgmo_nb.core import sources
 from mgmo_nb.nat_model import CMLMLoss
-from mgmo_nb.pipeline import modules
 from mgmo_nb.pipeline.cache import StageCache
 from mgmo_nb.pipeline.manifest import Manifest
 from mgmo_nb.runs import base_models
-from mgmo_nb.runs.request import Request
+from mgmo_nb.runs.request import Request, plan_of
 
 LOSS = "return -(q * rewards.detach()).sum(-1).mean()"
 
@@ -43,7 +42,7 @@ def run_edited(folder, own, tmp_path):
 
 
 def test_an_edited_loss_and_default_are_named_and_trained(run_edited, folder, finished):
-    said = run_edited(("mgmo.py", LOSS, LOSS.replace("-(", "(")), ("mgmo.py", "default=0.005", "default=0.05"))
+    said = run_edited(("mgmo.py", LOSS, LOSS.replace("-(", "(")), ("mgmo.py", "setting(0.005,", "setting(0.05,"))
     assert "mgmo.seed1 is made anew" in said and "the code of mgmo has changed" in said
     assert "objective.settings.alpha is 0.05, not 0.005" in said
     before, after = weights(finished.folder), weights(folder)
@@ -72,9 +71,14 @@ def test_a_docstring_a_comment_and_an_edit_elsewhere_train_nothing(run_edited):
 
 
 def keys(*changes, **objectives):
-    plan = Request.of(TINY, changes=["data.train_pairs=50", *changes], objectives=objectives).plan()
+    plan = plan_of(Request(TINY, changes=["data.train_pairs=50", *changes], objectives=objectives))
     cache = StageCache(Path(), Manifest(), torch.device("cpu"))
     return {stage.name: cache.entry(stage).folder for stage in plan.stages(["valid"])}
+
+
+def restart_with(monkeypatch, read):
+    for name in ("imported_sources", "current_sources"):
+        monkeypatch.setattr(sources, name, read)
 
 
 def edited(module, old, new):
@@ -99,8 +103,7 @@ def edited(module, old, new):
 def test_an_edit_reaches_just_the_stages_that_run_it(monkeypatch, module, reached):
     systems = "run.systems=xe_control,mo,mgmo,best"
     before = keys(systems)
-    for name in ("imported_sources", "current_sources"):
-        monkeypatch.setattr(modules, name, edited(module, "__all__ =", "edited = __all__ ="))
+    restart_with(monkeypatch, edited(module, "__all__ =", "edited = __all__ ="))
     anew = {name.partition(".")[0] for name, _ in keys(systems).items() - before.items()}
     assert anew == {*reached.split()} | (set() if module == "objectives.oaxe" else {"valid"})
 
@@ -111,19 +114,18 @@ def lifted(model):
 
 def test_an_edit_reaches_an_objective_that_names_it_through_the_package(monkeypatch):
     before = keys(mine=lifted)["mine.seed1"]
-    for name in ("imported_sources", "current_sources"):
-        monkeypatch.setattr(modules, name, edited("mgmo", LOSS, LOSS.replace("-(", "(")))
+    restart_with(monkeypatch, edited("mgmo", LOSS, LOSS.replace("-(", "(")))
     assert keys(mine=lifted)["mine.seed1"] != before
 
 
 def test_a_setting_that_came_later_counts_as_at_its_default():
-    stage = Request.of(TINY, changes=["data.train_pairs=50", "teacher.clip=3"]).plan().teacher
+    stage = plan_of(Request(TINY, changes=["data.train_pairs=50", "teacher.clip=3"])).teacher
     for name, serves in [("training.patience", True), ("training.clip", False)]:
         assert stage.has_settings({key: x for key, x in stage.settings.items() if key != name}) == serves
 
 
 def test_an_export_under_a_running_kernel_is_refused(monkeypatch):
-    monkeypatch.setattr(modules, "current_sources", edited("mgmo", LOSS, LOSS.replace("-(", "(")))
+    monkeypatch.setattr(sources, "current_sources", edited("mgmo", LOSS, LOSS.replace("-(", "(")))
     with pytest.raises(mgmo_nb.MgmoError, match="mgmo_nb.mgmo has changed since it was imported"):
         keys()
 

@@ -7,9 +7,9 @@ import pytest
 from conftest import ROOT
 from matplotlib.font_manager import fontManager
 
+from mgmo_nb.report.figure import Plot
 from mgmo_nb.report.paper_table import PaperTable
 from mgmo_nb.report.results import Results
-from mgmo_nb.report.theme import Plot
 
 
 def test_verdicts_and_marks_cover_every_seed():

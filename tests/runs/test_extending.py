@@ -66,14 +66,14 @@ print(*results.decodings, type(model).__name__, bool((model.gate != 1).any()))
 
 
 def test_a_sweep_keeps_the_objectives_that_it_is_given(folder, own):
-    request = Request.of(TINY, folder, changes=[*own, "run.systems=cmlm"], objectives={"mine": CMLMLoss})
+    request = Request(TINY, folder, changes=[*own, "run.systems=cmlm"], objectives={"mine": CMLMLoss})
     rows = sweep(request, ["finetune.updates=1,2"])
     assert set(rows[rows.system == "mine"].updates) == {1, 2}
 
 
 def test_the_report_shows_any_system_and_setting_that_was_swept(folder, own):
     changes = [*own, "run.systems=best", "ctc.updates=2", "finetune.updates=1"]
-    sweep(Request.of(TINY, folder, changes=changes), ["mgmo.samples=2,4", "mgmo.weight=1,9"])
+    sweep(Request(TINY, folder, changes=changes), ["mgmo.samples=2,4", "mgmo.weight=1,9"])
     results = Results(folder)
     for setting in ("mgmo.samples", "mgmo.weight"):
         assert list(sweep_result(results, setting).table.system) == ["best", "best"]

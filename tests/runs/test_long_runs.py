@@ -33,7 +33,7 @@ def sets(*changes):
 
 
 def test_a_dry_run_foretells_the_real_one_and_writes_nothing(finished, own, tmp_path):
-    table = dry_run(Request.of(TINY, tmp_path / "run", changes=own)).set_index("stage")
+    table = dry_run(Request(TINY, tmp_path / "run", changes=own)).set_index("stage")
     real = finished.table("stages")
     real = real.set_index(real.stage.str.rpartition("-")[0])
     assert list(table.index) == list(real.index) and set(table.state) == {"to do"} and not list(tmp_path.iterdir())

@@ -22,7 +22,7 @@ from mgmo_nb.metrics.rewards import REWARDS
 from mgmo_nb.nat_model import CMLMLoss
 from mgmo_nb.runs.recipe import load_recipe
 from mgmo_nb.runs.recipe_files import Context
-from mgmo_nb.runs.request import Request
+from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.text.grammar import toy_corpus
 from mgmo_nb.training.trainer import Stepper
 
@@ -92,7 +92,7 @@ def test_its_recipes_keep_their_values(stored):
 def test_its_run_is_not_augmented_unless_the_user_asks(stored, own, tmp_path):
     def share(folder, *changes):
         changes = [*own, "data.source=en", "data.target=de", *changes]
-        return Request.of("own", folder, changes=changes).plan().recipe.augmentation.share
+        return plan_of(Request("own", folder, changes=changes)).recipe.augmentation.share
 
     assert share(tmp_path) > 0 == share(stored.folder / "finished")
     assert share(stored.folder / "finished", "augmentation.share=0.5") == 0.5

@@ -7,7 +7,7 @@ from conftest import mgmo, write_corpus
 import mgmo_nb
 from mgmo_nb import Translator
 from mgmo_nb.runs import request
-from mgmo_nb.runs.request import Request
+from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.text.store import TokenStore
 from mgmo_nb.training.trainer import Stepper
 
@@ -17,7 +17,7 @@ BRIEF = {"finetune.tokens": 150, "finetune.validate_every": 100, "augmentation.s
 
 
 def recipe_of(folder, *changes):
-    return Request.of("own", folder, changes=[*LANGUAGES, *changes]).plan().recipe
+    return plan_of(Request("own", folder, changes=[*LANGUAGES, *changes])).recipe
 
 
 def test_own_gives_a_teacher_and_best_and_says_how_to_use_them(own, tmp_path):
@@ -40,14 +40,14 @@ def test_more_text_gets_more_updates_and_less_dropout_unless_the_user_says_other
     assert large.distill.spliced < small.distill.spliced
     assert large.tokenizer.vocab_size > small.tokenizer.vocab_size
     (mine := tmp_path / "mine.ini").write_text("[recipe]\nextends = own\n[teacher]\nupdates = 7\n")
-    recipe = Request.of(mine, tmp_path / "c", changes=[*own, *LANGUAGES, "ctc.dropout=0.05"]).plan().recipe
+    recipe = plan_of(Request(mine, tmp_path / "c", changes=[*own, *LANGUAGES, "ctc.dropout=0.05"])).recipe
     assert (recipe.teacher.updates, recipe.ctc.dropout, recipe.ctc.updates) == (7, 0.05, small.ctc.updates)
 
 
 def test_a_run_keeps_its_sizes_on_another_device(own, tmp_path, monkeypatch):
     on_cpu = recipe_of(tmp_path / "begun", *own)
-    begun = Request.of("own", tmp_path / "begun", changes=[*LANGUAGES, *own])
-    begun.built(plan := begun.plan(), [plan.data])
+    begun = Request("own", tmp_path / "begun", changes=[*LANGUAGES, *own])
+    request.built(begun, plan := plan_of(begun), [plan.data])
     monkeypatch.setattr(request, "choose_device", lambda name: torch.device("cuda"))
     assert recipe_of(tmp_path / "begun", *own) == on_cpu
     assert recipe_of(tmp_path / "new", *own).teacher.tokens > on_cpu.teacher.tokens

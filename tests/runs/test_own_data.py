@@ -13,7 +13,7 @@ from conftest import ROOT, TINY, mgmo, trained, weights, write_corpus
 import mgmo_nb
 from mgmo_nb import MgmoError
 from mgmo_nb.core.files import write_lines
-from mgmo_nb.runs.request import Request
+from mgmo_nb.runs.request import Request, cache_of, plan_of
 from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import Tokenizer
 
@@ -34,8 +34,8 @@ def kinds(stages):
     ids=["iterator", "lists", "mappings", "frame", "array"],
 )
 def test_any_iterable_is_the_same_corpus_as_the_files(pairs, own, tmp_path, given):
-    request = Request.of(TINY, tmp_path, changes={"data.train": given(pairs), "data.encoding": "latin-1"})
-    assert request.plan().corpus.fingerprint == Request.of(TINY, changes=own).plan().corpus.fingerprint
+    request = Request(TINY, tmp_path, changes={"data.train": given(pairs), "data.encoding": "latin-1"})
+    assert plan_of(request).corpus.fingerprint == plan_of(Request(TINY, changes=own)).corpus.fingerprint
 
 
 def test_a_run_on_an_iterable_can_be_moved_and_run_again(folder, finished, pairs, tmp_path):
@@ -46,7 +46,7 @@ def test_a_run_on_an_iterable_can_be_moved_and_run_again(folder, finished, pairs
 
 def test_monolingual_text_may_be_an_iterable(own, tmp_path):
     changes = {"data.mono_source": iter(["One\nline.", None, "Two."]), "data.mono_target": [{"text": "Eins."}]}
-    alone = Request.of(TINY, tmp_path, changes=changes).plan().corpus.monolingual
+    alone = plan_of(Request(TINY, tmp_path, changes=changes)).corpus.monolingual
     assert (list(alone["en"]()), list(alone["de"]())) == (["One line.", "", "Two."], ["Eins."])
 
 
@@ -90,8 +90,8 @@ def test_a_given_model_is_fine_tuned_and_nothing_else_is_trained(finished, pairs
     assert Tokenizer.load(tmp_path / "models/mgmo").model == Tokenizer.load(base).model
     assert weights(finished.folder) == before
 
-    other = Request.of(TINY, tmp_path, changes=changes | {"run.base_model": base.with_name("mo")}).plan()
-    assert not Request.of(TINY, tmp_path).cache([other]).finished(other.cmlm)
+    other = plan_of(Request(TINY, tmp_path, changes=changes | {"run.base_model": base.with_name("mo")}))
+    assert not cache_of(Request(TINY, tmp_path), [other]).finished(other.cmlm)
 
 
 @pytest.mark.parametrize(

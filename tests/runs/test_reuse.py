@@ -15,7 +15,7 @@ import mgmo_nb
 from mgmo_nb import Translator
 from mgmo_nb.nat_model import CMLMLoss
 from mgmo_nb.pipeline.manifest import Manifest
-from mgmo_nb.runs.request import Request
+from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.text.grammar import toy_corpus
 from mgmo_nb.training.trainer import Stepper
 
@@ -33,7 +33,7 @@ def test_evaluation_data_reaches_only_what_it_affects(tmp_path):
         changes = [f"data.test={write_corpus(tmp_path / 'test', test)}", "data.train_pairs=50", *more]
         changes += [f"data.mono_source={alone}.en", f"data.mono_target={alone}.de"]
         changes += ["run.systems=teacher,mgmo,self_trained,bilingual,e2e_crt"]
-        return {stage.key for stage in Request.of(TINY, changes=changes).plan().stages(["valid"])}
+        return {stage.key for stage in plan_of(Request(TINY, changes=changes)).stages(["valid"])}
 
     before = keys(OTHERS[100:105])
     assert keys(OTHERS[200:209]) == before == keys(OTHERS[100:105], f"data.more_tests=a={tmp_path / 'test'}")

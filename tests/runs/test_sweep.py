@@ -41,14 +41,14 @@ def test_points_share_the_base_are_never_repeated_and_never_see_the_test_set(fol
             found.at(value, "mgmo").bleu.item() - valid["mo"], abs=1e-3
         )
 
-    sweep(Request.of(TINY, folder, changes=[*own, "run.systems=mgmo"]), ["mgmo.gamma=1,2"])
+    sweep(Request(TINY, folder, changes=[*own, "run.systems=mgmo"]), ["mgmo.gamma=1,2"])
     assert stages(folder) == after and len(pd.read_csv(folder / "sweep.csv")) == 8
     assert "is not a record" in mgmo(*arguments, folder, "--vary", "mgmo.gamma=3", ok=False)
 
 
 def test_only_points_made_alike_are_compared(folder, own):
     def values(vary, *changes):
-        sweep(Request.of(TINY, folder, changes=[*own, "run.systems=mgmo", *changes]), [vary])
+        sweep(Request(TINY, folder, changes=[*own, "run.systems=mgmo", *changes]), [vary])
         rows = Sweep.of(Results(folder), "mgmo.max_n").rows.query("decoding == 'plain'")
         return list(zip(rows.value, rows.seed, rows.updates, strict=True))
 
@@ -59,11 +59,11 @@ def test_only_points_made_alike_are_compared(folder, own):
 
 
 def test_each_paper_has_its_own_points(own):
-    assert [(point.setting, float(point.value)) for point in _points(Request.of(TINY_BT), [], True)] == [
+    assert [(point.setting, float(point.value)) for point in _points(Request(TINY_BT), [], True)] == [
         ("bt.lam", lam) for lam in (0, 0.0005, 0.03, 1)
     ]
-    points = _points(Request.of(TINY, changes=own), [], True)
-    stages = {model.stage.key for point in points for model in point.plan.models()}
+    points = _points(Request(TINY, changes=own), [], True)
+    stages = {model.stage.key for point in points for model in point.plan.models}
     # Six points are this recipe's own settings, two are `mo`, and two bring a CMLM too.
     assert (len(points), len(stages)) == (30, 30 - 5 - 1 + 2)
 

@@ -17,7 +17,7 @@ import mgmo_nb
 from mgmo_nb import MgmoError
 from mgmo_nb.metrics.scores import literature_bleu
 from mgmo_nb.runs.recipe import load_recipe
-from mgmo_nb.runs.request import Request
+from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.text.downloads import WMT, wmt_files
 from mgmo_nb.text.lines import read_lines
 
@@ -54,7 +54,7 @@ def test_each_setting_says_whose_it_is(recipe):
 def test_either_direction_reads_the_same_files(tmp_path, pairs, recipe):
     more, other = write_wmt(tmp_path, recipe, pairs[:40]), load_recipe(recipe).data.target
     forward, backward = (
-        Request.of(recipe, tmp_path / "run", tmp_path, {**more, "data.source": source, "data.target": target}).plan()
+        plan_of(Request(recipe, tmp_path / "run", tmp_path, {**more, "data.source": source, "data.target": target}))
         for source, target in [("en", other), (other, "en")]
     )
     assert sorted(forward.corpus.train()) == sorted(pairs[8:40]) == sorted(p[::-1] for p in backward.corpus.train())

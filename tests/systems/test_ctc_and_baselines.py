@@ -16,7 +16,7 @@ from mgmo_nb.report.page import write_report
 from mgmo_nb.report.paper_table import PaperTable
 from mgmo_nb.report.results import Results
 from mgmo_nb.report.speed import plot_latency
-from mgmo_nb.text.prepared import PreparedData
+from mgmo_nb.systems.preparation import PreparedData
 from mgmo_nb.text.store import TokenStore
 
 SYSTEMS = ["teacher", "self_trained", "glat", "oaxe", "ctc", "ctc_control", "best"]

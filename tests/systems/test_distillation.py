@@ -6,7 +6,7 @@ import torch
 from conftest import TINY
 
 from mgmo_nb import Translator
-from mgmo_nb.inference.translator import Hypothesis
+from mgmo_nb.inference.backend import Hypothesis
 from mgmo_nb.pipeline.stage import Job
 from mgmo_nb.runs.recipe import load_recipe
 from mgmo_nb.systems.distillation import distill

@@ -11,7 +11,7 @@ from mgmo_nb.mgmo import MgMO
 from mgmo_nb.nat_model import CMLMLoss
 from mgmo_nb.runs.dry_run import dry_run
 from mgmo_nb.runs.recipe import load_recipe
-from mgmo_nb.runs.request import Request
+from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.training import trainer
 
 SYSTEMS = ["run.systems=cmlm,xe_control,mgmo", "finetune.updates=4", "xe_control.updates=2"]
@@ -57,7 +57,7 @@ def test_an_objective_of_ones_own_gets_it_too(folder, own, clock):
 
 
 def test_a_dry_run_forecasts_the_count(tmp_path, own, clock):
-    table = dry_run(Request.of(TINY, tmp_path, changes=[*own, *SYSTEMS, "xe_control.as_long_as=mgmo"]))
+    table = dry_run(Request(TINY, tmp_path, changes=[*own, *SYSTEMS, "xe_control.as_long_as=mgmo"]))
     assert table.set_index("stage").updates["xe_control.seed1"] == 12
 
 
@@ -66,7 +66,7 @@ def test_updates_replace_it_and_count_without_the_other_system():
     assert not load_recipe("multi30k", ["xe_control.updates=5"]).xe_control.as_long_as
 
     def keys(*changes):
-        return [x.key for x in Request.of("toy", changes=["run.systems=xe_control", *changes]).plan().stages()]
+        return [x.key for x in plan_of(Request("toy", changes=["run.systems=xe_control", *changes])).stages()]
 
     assert keys("xe_control.as_long_as=mgmo") == keys()
 
@@ -77,4 +77,4 @@ def test_updates_replace_it_and_count_without_the_other_system():
 )
 def test_what_cannot_be_timed_is_refused(change, message):
     with pytest.raises(mgmo_nb.MgmoError, match=message):
-        Request.of("toy", changes=[change]).plan()
+        plan_of(Request("toy", changes=[change]))

@@ -9,7 +9,7 @@ from conftest import TINY, mgmo, trained, weights
 import mgmo_nb
 from mgmo_nb.metrics.scores import corpus_bleu
 from mgmo_nb.report.controls import gains
-from mgmo_nb.runs.request import Request
+from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.systems import training
 
 
@@ -26,7 +26,7 @@ def test_a_given_teacher_leads_to_the_students_of_the_whole_run(finished, own, t
 )
 def test_a_teacher_that_does_not_fit_is_refused(finished, own, teacher, more, message):
     with pytest.raises(mgmo_nb.MgmoError, match=message):
-        Request.of(TINY, changes=[*own, f"run.teacher_model={finished.folder / 'models' / teacher}", *more]).plan()
+        plan_of(Request(TINY, changes=[*own, f"run.teacher_model={finished.folder / 'models' / teacher}", *more]))
 
 
 def test_a_cmlm_can_start_from_the_teacher(folder, own):

@@ -10,7 +10,7 @@ import pooch
 import pytest
 
 from mgmo_nb import MgmoError
-from mgmo_nb.text import europarl
+from mgmo_nb.text import downloads
 from mgmo_nb.text.downloads import fetch
 
 CONTENT = b"Ein Satz.\n" * 100
@@ -84,9 +84,9 @@ def test_the_data_folder_comes_first_and_is_checked(server, tmp_path):
 def test_europarl_is_downloaded_and_converted_to_the_published_text(server, data_dir, monkeypatch):
     sitting = (data_dir / "europarl-fr-en/xml-files/ep-00-10-03.xml").read_bytes()
     monkeypatch.setattr(sys.modules[__name__], "CONTENT", sitting)
-    monkeypatch.setattr(europarl, "_URL", f"{server.url}/")
-    downloaded = list(europarl.europarl_pairs("valid", "fr", "en")())
-    assert len(downloaded) == 3293 and downloaded == list(europarl.europarl_pairs("valid", "fr", "en", data_dir)())
+    monkeypatch.setattr(downloads, "_EUROPARL_URL", f"{server.url}/")
+    downloaded = list(downloads.europarl_pairs("valid", "fr", "en")())
+    assert len(downloaded) == 3293 and downloaded == list(downloads.europarl_pairs("valid", "fr", "en", data_dir)())
     assert server.requests == 1
     with pytest.raises(MgmoError, match="checksum is wrong"):  # the server sends that sitting for any name
-        europarl.europarl_pairs("test", "fr", "en")
+        downloads.europarl_pairs("test", "fr", "en")

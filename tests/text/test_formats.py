@@ -13,16 +13,18 @@ from xml.sax.saxutils import escape
 import pandas as pd
 import pyarrow
 import pytest
+import torch
 from conftest import write_corpus
 from python_calamine import CalamineWorkbook
 
 from mgmo_nb import MgmoError
 from mgmo_nb.core.messages import MgmoWarning
-from mgmo_nb.text.alignment import find_misalignment
+from mgmo_nb.pipeline.stage import Job
+from mgmo_nb.systems.preparation import PreparedData, prepare
 from mgmo_nb.text.cleaning import CleaningSettings
-from mgmo_nb.text.corpus import DataSettings, open_corpus
-from mgmo_nb.text.lines import normalize
-from mgmo_nb.text.prepared import PreparedData, prepare_data
+from mgmo_nb.text.corpus import open_corpus
+from mgmo_nb.text.data_settings import DataSettings
+from mgmo_nb.text.lines import find_misalignment, normalize
 from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import TokenizerSettings
 
@@ -202,7 +204,7 @@ def test_inline_elements_lose_no_text(segment, text):
 
 
 def test_a_workbook_is_parsed_once(monkeypatch):
-    monkeypatch.setattr("mgmo_nb.text.spreadsheets.CalamineWorkbook", spy := Mock(wraps=CalamineWorkbook))
+    monkeypatch.setattr("mgmo_nb.text.tables.CalamineWorkbook", spy := Mock(wraps=CalamineWorkbook))
     corpus = opened({"c.xlsx": workbook(pairs=TABLE)}, "c.xlsx")
     assert list(corpus.train()) == PAIRS and spy.from_path.call_count == 1
 
@@ -257,14 +259,18 @@ def test_cleaning_drops_whole_pairs_counts_them_and_leaves_the_test_set_alone(pa
     write_corpus("c", [*good[:10], ("", "Leer."), ("Blank.", " "), long, *good[10:]])
     write_corpus("t", test := [long, good[3], ("", "Leer ½ …"), ("New.", "Neu.")])
     corpus = opened({"m.de": "Neu. \nAlt.\n"}, "c", test="t", mono_target="m.de")
-    prepare_data(Path("data"), corpus, CleaningSettings(max_tokens=64), TokenizerSettings(vocab_size=400))
+    prepare(
+        Job("data", Path("data"), torch.device("cpu")),
+        corpus,
+        CleaningSettings(max_tokens=64),
+        TokenizerSettings(vocab_size=400),
+    )
     data, store = PreparedData(Path("data")), TokenStore(Path("data"))
     assert [tuple(data.tokenizer.decode(side.tolist()) for side in store[n]) for n in range(len(store))] == good
-    assert list(zip(data.held_out("test", "en"), data.held_out("test", "de"), strict=True)) == test
+    assert corpus.test == test and corpus.held_out["test"].seen_in_training == 3
     assert data.notes == [
         "Kept 30 of 33 training pairs; dropped 2 for a blank side; dropped 1 for over 64 tokens.",
         "Kept 1 of 2 monolingual de sentences; dropped 1 for standing in a held-out set.",
-        "3 of the 4 test sources also stand in the training text.",
     ]
 
 
@@ -314,7 +320,12 @@ def test_text_that_is_edited_after_it_was_named_is_not_kept_under_that_name(name
     corpus = opened(aligned(str) | {"m.de": GERMAN}, "c", mono_target="m.de")
     Path(name).write_text(GERMAN.replace("Halt", "Stopp"))
     with pytest.raises(MgmoError, match="changed while the run was reading it"):
-        prepare_data(Path("data"), corpus, CleaningSettings(), TokenizerSettings(vocab_size=400))
+        prepare(
+            Job("data", Path("data"), torch.device("cpu")),
+            corpus,
+            CleaningSettings(),
+            TokenizerSettings(vocab_size=400),
+        )
 
 
 def test_a_slip_of_two_hundred_pairs_is_caught_wherever_it_starts(data_dir):

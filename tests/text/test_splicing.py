@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mgmo_nb.text.splicing import spliced
+from mgmo_nb.text.augmentation import spliced
 from mgmo_nb.text.store import TokenStore
 
 SOURCES = st.lists(st.lists(st.integers(5, 9), min_size=1, max_size=6).map(tuple), min_size=1, max_size=6)

@@ -6,8 +6,7 @@ from conftest import TINY
 
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
-from mgmo_nb.text.own_tokenizer import adopt_sentencepiece
-from mgmo_nb.text.tokenizer import FIRST_TOKEN, MASK
+from mgmo_nb.text.tokenizer import FIRST_TOKEN, MASK, adopt_sentencepiece
 
 
 def spm(folder, pairs, **options):

@@ -20,8 +20,7 @@ from mgmo_nb.crt_bt import BackTranslation, Variant
 from mgmo_nb.data import Batch
 from mgmo_nb.mgmo import BagOfNgramsLoss, MgMO, MgmoSettings
 from mgmo_nb.models.decoding import Decoding
-from mgmo_nb.models.language_model import LanguageModel
-from mgmo_nb.models.teacher import Teacher
+from mgmo_nb.models.teacher import LanguageModel, Teacher
 from mgmo_nb.models.transformer import ModelSettings
 from mgmo_nb.nat_model import CMLM, CTC, CMLMLoss
 from mgmo_nb.objectives.bigrams import BigramF1Loss

@@ -1,0 +1,129 @@
+"""What `make docs` adds to the rendered pages, so that they ask no other host for anything."""
+
+import json
+import os
+import re
+import shutil
+import tarfile
+from fnmatch import fnmatch
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import regex
+from sentencepiece import SentencePieceProcessor
+
+from mgmo_nb.core.files import read_json, write_bytes
+from mgmo_nb.inference import protection, running_text, sentences, spans, typography
+from mgmo_nb.inference.onnx_graphs import export_onnx
+from mgmo_nb.inference.pretrained import read_card
+from mgmo_nb.inference.translator import RANKING_LENGTH_WEIGHT, Translator
+from mgmo_nb.text.tokenizer import PLACEHOLDERS
+from tools.patterns import for_javascript
+
+# KaTeX sets the equations, with fonts of its own, ONNX Runtime runs the first page's models, and sentencex knows
+# abbreviations. The Makefile fetches them by their versions; none is in the repository.
+_WANTED = {
+    "katex": ["LICENSE", "dist/katex.min.*", "dist/fonts/*.woff2"],
+    "onnxruntime-web": ["dist/ort.wasm.bundle.min.mjs", "dist/ort-wasm-simd-threaded.wasm"],
+    "sentencex-wasm": ["LICENSE", "sentencex_wasm.js", "sentencex_wasm_bg.wasm"],
+}
+
+
+def _unpack(archives: Path, site: Path) -> None:
+    for package, patterns in _WANTED.items():
+        with tarfile.open(next(archives.glob(f"{package}-*.tgz")), "r|gz") as archive:
+            for member in archive:
+                name = member.name.removeprefix("package/")
+                if any(fnmatch(name, pattern) for pattern in patterns) and (file := archive.extractfile(member)):
+                    write_bytes(site / "site_libs" / package / name.removeprefix("dist/"), file.read())
+
+
+# Each is a graph that computes in float32, as the model does in Python, and whose file holds the weights in 8 bits,
+# as the shipped model's does. The scripts in `nbs/site/` take a line along the same path. They get that path's
+# patterns and constants as JSON.
+def _text_rules(translator: Translator) -> dict[str, Any]:
+    "All that a model's text path knows. A name is the Python module's, without its underscore."
+    path = translator.text_path
+    named = {
+        name.lstrip("_"): x
+        for module in (spans, sentences, protection, running_text)
+        for name, x in vars(module).items()
+    }
+    patterns = {name: x for name, x in named.items() if isinstance(x, re.Pattern | regex.Pattern)}
+    patterns |= {"unknown": path.respell._unknown, "spans": path._find_spans._pattern}
+    unknown = path.respell._unknown.findall("".join(map(chr, [*range(0x20000), *range(0xE0000, 0xE0080)])))
+    return {
+        **{name: named[name] for name in ("PLACEHOLDERS", "PLACEHOLDERS_OF", "TWO_DIGITS", "MOST_SPANS", "SHORT")},
+        "patterns": {name: for_javascript(pattern) for name, pattern in patterns.items()},
+        "PAUSES": list(map(for_javascript, named["PAUSES"])),
+        "TITLES": sorted(named["TITLES"].get(translator.about.source, ())),
+        "QUOTES": "".join(typography._QUOTES),
+        "quotes": path.respell._quotes,
+        "nearest": {
+            character: near for character in unknown if (near := path.respell._nearest(character)) != character
+        },
+    }
+
+
+def _add_models(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    for system in ("best", "cmlm", "mgmo"):
+        translator = Translator.load(name := f"europarl-fr-en-{system}", "cpu")
+        export_onnx(translator.model, folder / system, small=True)
+        about = translator.about.model_dump(include={"source", "length_ratio", "placeholders"})
+        about |= {"max_tokens": translator.model.max_tokens, "length_weight": RANKING_LENGTH_WEIGHT}
+        about |= {"bleu": read_card(name)["scores"]["bleu"], **_text_rules(translator)}
+        write_bytes(folder / system / "about.json", json.dumps(about).encode())
+    tokenizer = translator.tokenizer  # which the three share
+    ids = list(range(len(tokenizer)))
+    vocabulary = {
+        "pieces": tokenizer.pieces(ids),
+        "scores": SentencePieceProcessor(model_proto=tokenizer.model).get_score(ids),
+        "repeatable": sorted(tokenizer.repeatable),
+        "placeholders": {character: tokenizer.encode(character)[-1] for character in PLACEHOLDERS},
+    }
+    write_bytes(folder / "vocabulary.json", json.dumps(vocabulary).encode())
+
+
+# The library's internal pages would drown the rest, so search covers only the pages in the sidebar. And a word that
+# many pages use leads first to the page that is about it.
+_LEADS_TO = {
+    "guides/pretrained.html": "translate",
+    "guides/api.html": "translate, in Python",
+    "guides/api.html#gleu": "the reward, in Python",  # or it would stand above the definition
+    "guides/install.html": "install",
+    "guides/own_data.html": "train",
+    "nat_model.html": "CMLM",
+    "nat_model.html#ctc-slots-to-spare": "CTC",
+    "mgmo.html": "MgMO",
+    "mgmo.html#cross-entropy-prefers-the-worse-sentence": "GLEU",
+    "crt_bt.html": "CRT",
+}
+
+
+def _focus_search(site: Path) -> None:
+    first_page = (site / "index.html").read_text(encoding="utf-8")
+    sidebar = re.findall(r'href="\./([^"]+)" class="sidebar-item-text', first_page)
+    entries = [entry for entry in read_json(site / "search.json") if entry["href"].partition("#")[0] in sidebar]
+    for entry in entries:
+        entry["text"] = entry["text"].replace("Skip to the content", "").strip()
+    by_address = {entry["href"]: entry for entry in entries}
+    for address, word in _LEADS_TO.items():
+        by_address[address]["section"] = word
+    write_bytes(site / "search.json", json.dumps(entries).encode())
+
+
+def _link_to_source(site: Path, address: str) -> None:
+    link = f'<p class="source-link"><a href="{escape(address)}">The source of these pages</a></p>\n</main>'
+    for page in site.rglob("*.html"):
+        write_bytes(page, page.read_bytes().replace(b"</main>", link.encode()))
+
+
+def add_assets(site: str | Path, archives: str | Path) -> None:
+    "Complete a rendered `site`, given a folder of npm's `archives`. Its pages link to any `SOURCE_URL`."
+    _unpack(Path(archives), Path(site))
+    _add_models(Path(site, "site/models"))
+    _focus_search(Path(site))
+    if address := os.environ.get("SOURCE_URL"):
+        _link_to_source(Path(site), address)
