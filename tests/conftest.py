@@ -26,7 +26,16 @@ torch.set_num_threads(1)
 
 def pytest_collection_modifyitems(items):
     """Each worker takes the next file when it is free, so the slowest files go first."""
-    slowest = ["test_lab", "test_migration", "test_site", "test_package", "test_processes", "test_bench"]
+    slowest = [
+        "test_lab",
+        "test_migration",
+        "test_site",
+        "test_reuse",
+        "test_extending",
+        "test_package",
+        "test_processes",
+        "test_bench",
+    ]
     items.sort(key=lambda item: slowest.index(item.path.stem) if item.path.stem in slowest else len(slowest))
 
 

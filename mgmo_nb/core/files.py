@@ -8,6 +8,7 @@ __all__ = ['COMPRESSED', 'replacing', 'write_bytes', 'write_lines', 'open_by_end
 
 # %% ../../nbs/core/files.ipynb #2483b932
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -98,12 +99,13 @@ def read_table(path: Path) -> "pd.DataFrame":
     if path.stem == "sweep":
         text["value"] = str
     try:
-        if len(pd.read_csv(path, nrows=0).columns) == 1:
+        content = path.read_bytes()
+        if b"," not in content.partition(b"\n")[0]:
             raise MgmoError(
                 f"{path} is cut short, or a spreadsheet has saved it with semicolons or tabs in place of commas."
                 " Save it with commas, or run again to write it anew."
             )
-        return pd.read_csv(path, dtype=cast(Any, text), keep_default_na=False, na_values=[""])
+        return pd.read_csv(io.BytesIO(content), dtype=cast(Any, text), keep_default_na=False, na_values=[""])
     except (OSError, ValueError) as error:
         raise MgmoError(f"{path} is missing or damaged ({str(error).strip()}). Restore it from a copy.") from error
 

@@ -43,10 +43,6 @@ from ..training.monitor import Callbacks, check_trackers
 from ..training.processes import ProcessGroup, find_process_group
 
 # %% ../../nbs/runs/request.ipynb #5ed8ff43
-def _refuse(job: Job) -> None:
-    raise MgmoError(f"{job.folder} is damaged. Name its system and its code again, or drop it with --forget.")
-
-
 def _with_languages(recipe: str | Path, changes: dict[str, Any]) -> dict[str, Any]:
     "The `changes`, with the languages of the run's base model where none are named."
     texts = {key: value for key, value in changes.items() if key in ("run.base_model", "data.source", "data.target")}
@@ -73,7 +69,11 @@ def _with_control(recipe: Recipe, objectives: Container[str]) -> Recipe:
     systems = (*run.systems[:first], "xe_control", *run.systems[first:])
     return replace(recipe, run=run.but(systems=systems), xe_control=control)
 
-# %% ../../nbs/runs/request.ipynb #81f772cb
+# %% ../../nbs/runs/request.ipynb #a89689e5
+def _refuse(job: Job) -> None:
+    raise MgmoError(f"{job.folder} is damaged. Name its system and its code again, or drop it with --forget.")
+
+
 def _own_systems(run_dir: Path, direction: str) -> dict[str, list[TrainedModel]]:
     "The models of each of the user's systems in a folder's results, if those are for this `direction`."
     published = published_manifest(run_dir)

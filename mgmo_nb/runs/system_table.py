@@ -38,8 +38,8 @@ from mgmo_nb.runs.base_models import (
     base_of_kind,
     budgeted,
     check_monolingual,
-    student,
-    taken,
+    given_stage,
+    student_stage,
 )
 from ..systems.back_translation import train_both_ways, train_prior
 from ..systems.training import FIRST_OBJECTIVES, MakeObjective, finetune
@@ -146,7 +146,7 @@ def _self_trained(plan: BaseModels) -> _Finetuning:
 def _original(plan: BaseModels) -> Stage:
     if not plan.given.base:
         raise MgmoError("Name the model to adapt: --set run.base_model=NAME_OR_FOLDER.")
-    return taken(plan, plan.given.base, "original")
+    return given_stage(plan, plan.given.base, "original")
 
 
 _ADAPTING: dict[str, MakeObjective] = {  # any other kind goes on with its first objective
@@ -220,7 +220,7 @@ def _base_model(plan: BaseModels, kind: str) -> list[TrainedModel]:
 
 
 def _at_student(plan: BaseModels, name: str) -> list[TrainedModel]:
-    return _as_system(plan, budgeted(plan, student(plan, name, Teacher.kind, plan.recipe.at_student)))
+    return _as_system(plan, budgeted(plan, student_stage(plan, name, Teacher.kind, plan.recipe.at_student)))
 
 
 _FINETUNINGS: dict[str, Callable[[BaseModels], _Finetuning]] = {

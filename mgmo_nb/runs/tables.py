@@ -50,7 +50,7 @@ def scores_table(cache: StageCache, evaluations: Iterable[Evaluation], literatur
     table = pd.DataFrame(rows)
     return table.assign(brevity_penalty=brevity_penalty(table.length_ratio.to_numpy())).round(4)
 
-
+# %% ../../nbs/runs/tables.ipynb #169a2353
 def _curves_of(cache: StageCache, folder: str) -> list[list[Any]]:
     "A model that was trained on counts its updates from the start."
     own = read_json(cache.run_dir / "stages" / folder / "curves.json")
@@ -94,7 +94,7 @@ def _paired_tests(cache: StageCache, of_one_set: Sequence[Evaluation]) -> Iterat
             tests = *compare("bleu"), *compare("chrf")
             yield *_label(model).values(), decoding, baseline.system, *tests, of_one_set[0].held_out.name
 
-
+# %% ../../nbs/runs/tables.ipynb #ec58ca52
 def write_results(folder: Path, plan: Plan, cache: StageCache) -> None:
     "Write the recipe, the tables, the held-out text, the translations and the models of a finished run."
     write_lines(folder / "recipe.ini", [plan.recipe.to_ini()])

@@ -133,7 +133,7 @@ def validation_bleu(translator: Translator, data: PreparedData, collapse: bool =
         lines = chain(*translate_blocks(translator, [valid.sources], Decoding(**{"beam": 1, **options}), collapse, RAW))
         return corpus_bleu(list(lines), valid.references, translator.about.target, valid.more_references)
 
-
+# %% ../../nbs/systems/training.ipynb #dbd8d0a4
 def _short_enough(name: str, store: TokenStore, max_tokens: int) -> TokenStore:
     "K samples of one very long sentence would take gigabytes, and minutes."
     kept = store.up_to(max_tokens)

@@ -141,7 +141,7 @@ def normalize(text: str) -> str:
 Pair = tuple[str, str]
 PairReader = Callable[[], Iterable[Pair]]  # reads them anew
 
-# %% ../../nbs/text/lines.ipynb #7fae2d62
+
 def align(sources: Iterable[str], targets: Iterable[str], names: Sequence[object]) -> Iterator[Pair]:
     "Line with line, up to the last that has any text. `names` are the two sides', for a refusal."
     counts = [0, 0]

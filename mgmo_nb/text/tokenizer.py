@@ -75,6 +75,8 @@ def _learn_merges(sentences: Iterable[str], vocab_size: int) -> bytes:
     finally:
         if refusals:
             raise refusals[0]
+    if (size := len(sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()))) < vocab_size:
+        say(f"The text fills a vocabulary of {size:,} tokens, not the {vocab_size:,} asked for.")
     return model.getvalue()
 
 # %% ../../nbs/text/tokenizer.ipynb #756ca333
@@ -89,10 +91,7 @@ class Tokenizer:
     @classmethod
     def train(cls, sentences: Iterable[str], vocab_size: int) -> Self:
         "Learn byte-pair merges. A corpus too small for `vocab_size` gets the size that it can fill."
-        tokenizer = cls(_learn_merges(sentences, vocab_size))
-        if len(tokenizer) < vocab_size:
-            say(f"The text fills a vocabulary of {len(tokenizer):,} tokens, not the {vocab_size:,} asked for.")
-        return tokenizer
+        return cls(_learn_merges(sentences, vocab_size))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -131,8 +130,10 @@ class Tokenizer:
         "One line of text, whatever the ids: controls are dropped, and a line feed becomes a space."
         return normalize(self._processor.decode([i for i in ids if i >= FIRST_TOKEN]).replace("\0", " "))
 
-    def decode_with_placeholders(self, ids: Iterable[int]) -> str:
+    def decode_with_placeholders(self, ids: Sequence[int]) -> str:
         "Like `decode`, but a placeholder comes back as the character that `encode` takes for it."
+        if _PLACEHOLDER_OF.keys().isdisjoint(ids):
+            return self.decode(ids)
         parts = []
         for placeholder, run in groupby((i for i in ids if i >= FIRST_TOKEN), _PLACEHOLDER_OF.get):
             tokens = list(run)

@@ -29,6 +29,18 @@ def test_a_chapter_is_stored_with_its_figures(chapter):
     assert any("image/" in json.dumps(cell["outputs"]) for cell in cells(chapter, "code"))
 
 
+LIBRARY = [path for path in NOTEBOOKS if path.parent.name not in ("nbs", "guides")]
+
+
+@pytest.mark.parametrize("notebook", LIBRARY, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_library_notebook_has_short_cells_and_an_example_that_is_shown_and_asserted(notebook):
+    code = cells(notebook, "code")
+    assert max(len(cell["source"]) for cell in code) <= 80
+    examples = [cell for cell in code if not cell["source"][0].startswith("#| ")]
+    assert any(cell["outputs"] for cell in examples)
+    assert any(re.search(r"assert|pytest\.raises", "".join(cell["source"])) for cell in examples)
+
+
 def test_no_widget_is_stored_in_place_of_its_frames():
     stale = [path.name for path in NOTEBOOKS if "application/vnd.jupyter.widget-view" in path.read_text()]
     assert not stale, "These were saved from JupyterLab. Run `make outputs` for them."
