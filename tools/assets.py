@@ -39,9 +39,9 @@ def _unpack(archives: Path, site: Path) -> None:
                     write_bytes(site / "site_libs" / package / name.removeprefix("dist/"), file.read())
 
 
-# Each is a graph that computes in float32, as the model does in Python, and whose file holds the weights in 8 bits,
-# as the shipped model's does. The scripts in `nbs/site/` take a line along the same path. They get that path's
-# patterns and constants as JSON.
+# Each of the first page's models is an ONNX graph that computes in float32, as the model does in Python, and whose
+# file holds the weights in 8 bits, as the shipped model's does. The scripts in `nbs/site/` take a line along the path
+# of `inference.running_text`. They get that path's patterns and constants as JSON.
 def _text_rules(translator: Translator) -> dict[str, Any]:
     "All that a model's text path knows. A name is the Python module's, without its underscore."
     path = translator.text_path

@@ -166,10 +166,11 @@ def _announce(cache: StageCache, every: list[Stage], waiting: list[Stage], jobs:
         say(f"{len(every) - len(waiting)} of {len(every)} stages are finished already.")
     if waiting:
         say(f"Running on {cache.device}: {describe(cache.device)}.")
+    keys = {stage.key for stage in waiting}
     for stage in waiting:
         if cache.entry(stage).state == "finished":
             say(f"{stage.name} has lost a file, or has a damaged one, so it is made again.")
-        elif all(map(cache.finished, stage.needs.values())):  # the others follow from these
+        elif keys.isdisjoint(need.key for need in stage.needs.values()):  # the others follow from these
             _explain(cache.manifest, cache.entry(stage))
 
 
