@@ -2026,6 +2026,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'mgmo_nb.text.corpus.HeldOut.fingerprint': ( 'text/corpus.html#heldout.fingerprint',
                                                                                   'mgmo_nb/text/corpus.py'),
                                      'mgmo_nb.text.corpus.HeldOut.flipped': ('text/corpus.html#heldout.flipped', 'mgmo_nb/text/corpus.py'),
+                                     'mgmo_nb.text.corpus.HeldOut.notes': ('text/corpus.html#heldout.notes', 'mgmo_nb/text/corpus.py'),
                                      'mgmo_nb.text.corpus.HeldOut.references': ( 'text/corpus.html#heldout.references',
                                                                                  'mgmo_nb/text/corpus.py'),
                                      'mgmo_nb.text.corpus.HeldOut.sources': ('text/corpus.html#heldout.sources', 'mgmo_nb/text/corpus.py'),

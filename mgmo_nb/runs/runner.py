@@ -78,11 +78,7 @@ def _results_key(folder: Path, plan: Plan, manifest: Manifest) -> str:
 # %% ../../nbs/runs/runner.ipynb #0cf317e6
 def _held_out_notes(plan: Plan) -> list[str]:
     "What a reader of the scores should know."
-    notes = [
-        f"{own.seen_in_training:,} of the {len(own.pairs):,} {own.name} sources also stand in the training text."
-        for own in plan.corpus.held_out.values()
-        if own.seen_in_training
-    ]
+    notes = [note for own in plan.corpus.held_out.values() for note in own.notes]
     if plan.earlier_systems:
         notes.append(f"Kept as an earlier command trained them, under its settings: {', '.join(plan.earlier_systems)}.")
     return notes

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from ..core.files import read_table
-from ..core.messages import MgmoError
+from ..core.messages import MgmoError, say
 from ..core.sources import module_digests
 from ..crt_bt import BT_SYSTEMS
 from ..metrics.intervals import COUNTS, in_blocks
@@ -114,6 +114,8 @@ def _tables(point: _Point, cache: StageCache) -> tuple[pd.DataFrame, pd.DataFram
 def _sweep(request: Request, points: list[_Point], processes: ProcessGroup) -> pd.DataFrame:
     models = [(point.plan, model) for point in points for model in point.plan.models]
     bases = {_base(model).key: _base(model) for _, model in models}
+    for note in dict.fromkeys(note for point in points for note in point.plan.corpus.held_out["valid"].notes):
+        say(note)
     with claim(request.run_dir):
         cache = cache_of(request, [point.plan for point in points], processes)
         # All else waits for the base models, so they get every core.

@@ -50,6 +50,12 @@ class HeldOut:
     def references(self) -> list[str]:
         return [target for _, target in self.pairs]
 
+    @property
+    def notes(self) -> list[str]:
+        "What a reader of its scores should know."
+        counted = f"{self.seen_in_training:,} of the {len(self.pairs):,} {self.name} sources"
+        return [f"{counted} also stand in the training text."] if self.seen_in_training else []
+
     def flipped(self) -> "HeldOut":
         "For the other direction, which has one reference."
         return replace(self, pairs=[(target, source) for source, target in self.pairs], more_references=[])

@@ -96,8 +96,8 @@ def read_lines(path: str | Path, encoding: str = "utf-8") -> Iterator[str]:
     return chain.from_iterable(read_blocks(path, encoding))
 
 
-def in_chunks(lines: Iterable[str], characters: int, most: int = 0) -> Iterator[list[str]]:
-    "The lines in lists, each of which ends once it has over so many `characters`, or the `most` lines if that is set."
+def in_chunks(lines: Iterable[str], characters: int, most: int = 100_000) -> Iterator[list[str]]:
+    "The lines in lists, each of which ends once it has over so many `characters`, or the `most` lines."
     chunk: list[str] = []
     size = 0
     for line in lines:

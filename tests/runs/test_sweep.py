@@ -7,8 +7,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from conftest import TINY, TINY_BT, mgmo
+from conftest import TINY, TINY_BT, mgmo, write_corpus
 
+import mgmo_nb
 from mgmo_nb.pipeline import workers
 from mgmo_nb.report.results import Results
 from mgmo_nb.report.sweeps import Sweep
@@ -81,3 +82,14 @@ def test_workers_are_dealt_the_visible_gpus(monkeypatch, tmp_path):
     a, b = tmp_path / "a", tmp_path / "b"
     workers.run_side_by_side(note_the_gpu, {"a": (a, b), "b": (b, a)}, {"a": set(), "b": set()}, 2, share_gpus=True)
     assert {a.read_text(), b.read_text()} == {"3", "5"}
+
+
+def test_held_out_sources_that_stand_in_training_are_counted_by_a_sweep_and_by_a_run(tmp_path, pairs, capsys):
+    sets = {"train": pairs[:50], "valid": pairs[48:53], "test": [pairs[0], *pairs[60:63]]}
+    changes = [f"data.{name}={write_corpus(tmp_path / name, own)}" for name, own in sets.items()]
+    changes += ["run.systems=teacher", "teacher.updates=2"]
+    notes = [f"{x} sources also stand in the training text." for x in ("2 of the 5 valid", "1 of the 4 test")]
+    sweep(Request(TINY, tmp_path / "run", changes=changes), ["decoding.beam=1,2"])
+    said = capsys.readouterr().err
+    assert said.count(notes[0]) == 1 and notes[1] not in said
+    assert mgmo_nb.run(TINY, tmp_path / "run", changes=changes).manifest.notes[-2:] == notes

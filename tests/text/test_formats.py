@@ -24,6 +24,7 @@ from mgmo_nb.systems.preparation import PreparedData, prepare
 from mgmo_nb.text.cleaning import CleaningSettings
 from mgmo_nb.text.corpus import open_corpus
 from mgmo_nb.text.data_settings import DataSettings
+from mgmo_nb.text.formats import sentence_blocks
 from mgmo_nb.text.lines import find_misalignment, normalize
 from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import TokenizerSettings
@@ -335,3 +336,9 @@ def test_a_slip_of_two_hundred_pairs_is_caught_wherever_it_starts(data_dir):
     for start in range(0, 2800, 70):
         slipped = [*german[:start], *german[start + 1 : start + 201], "Zu viel.", *german[start + 201 :]]
         assert find_misalignment(zip(english, slipped, strict=True))
+
+
+def test_blank_lines_are_read_a_block_at_a_time_too():
+    Path("blank.txt").write_text("\n" * 250_000)
+    sizes = [len(block) for block in sentence_blocks(Path("blank.txt"))]
+    assert sum(sizes) == 250_000 > max(sizes)
