@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from mgmo_nb.runs.system_table import add_objective as add_objective
 
 # %% ../nbs/core/package.ipynb #6f54bae1
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 _NAMES = {
     "core.messages": "MgmoError",
     "core.plugins": "load_plugin",

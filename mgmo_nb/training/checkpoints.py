@@ -27,7 +27,7 @@ class Progress:
 
     update: int = 0
     skipped: int = 0  # updates whose loss or gradient was not finite
-    seconds: float = 0.0  # spent in updates, without validation
+    seconds: float = 0.0  # of CPU or device time in updates, without validation
     curves: list[tuple[int, str, float]] = field(default_factory=list)  # update, figure, value
     best: list[tuple[float, int]] = field(default_factory=list)  # validation score and update, the best first
     kept: str = ""  # which weights training ended with

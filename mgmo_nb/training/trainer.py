@@ -32,6 +32,7 @@ from .hardware import Precision, uses_bf16
 from .monitor import Callbacks, Monitor
 from .muon import Muon
 from .processes import find_process_group
+from .stopwatch import Stopwatch
 
 # %% ../../nbs/training/trainer.ipynb #8570e68d
 class TrainingSettings(Settings):
@@ -165,9 +166,11 @@ _MOST_SKIPS = 10  # in a row
 
 
 class _Log:
-    "The updates' figures. They are fetched from the device some at a time, since that means waiting for it."
+    "The updates' figures and times. They are fetched from the device some at a time, since that means waiting."
 
-    def __init__(self, progress: Progress, name: str) -> None:
+    def __init__(self, progress: Progress, name: str, device: torch.device) -> None:
+        self.stopwatch = Stopwatch(device)
+        self.durations: list[float] = []
         self.progress = progress
         self.name = name
         self.skips = 0  # in a row
@@ -176,6 +179,9 @@ class _Log:
     def fetch(self) -> None:
         if not self.waiting:
             return
+        durations = self.stopwatch.take()
+        self.durations += durations
+        self.progress.seconds += sum(durations)
         values = iter(torch.stack([value for figures in self.waiting for value in figures.values()]).tolist())
         for update, names in enumerate(self.waiting, self.progress.update - len(self.waiting) + 1):
             figures = {name: next(values) for name in names}
@@ -226,8 +232,8 @@ def train(
     validate = partial(step.processes.first, validate)
     progress = _resume(checkpoints, validate if is_trained else None, name, metric)
     stream = updates_after(progress.update)
-    log = _Log(progress, name)
-    durations = []
+    log = _Log(progress, name, device)
+    plot_every = max(settings.updates // 50, 1 if device.type == "cpu" else _MOST_SKIPS)  # a GPU would have to wait
     objective.train()
 
     with (
@@ -240,15 +246,14 @@ def train(
                 break
             started = time.perf_counter()
             progress.update = update
-            parts = next(stream)
-            log.waiting.append(step(parts, settings.rate(update), (seed, update)))
+            with log.stopwatch.lap():
+                parts = next(stream)
+                log.waiting.append(step(parts, settings.rate(update), (seed, update)))
             validates = update % settings.validate_every == 0 or update == settings.updates
-            plots = validates or update % max(1, settings.updates // 50) == 0
+            plots = validates or update % plot_every == 0
             if plots or len(log.waiting) == _MOST_SKIPS:
                 log.fetch()
-            durations.append(time.perf_counter() - started)
-            progress.seconds += durations[-1]
-            line_is_due = monitor.count(parts, settings.rate(update), durations[-1])
+            line_is_due = monitor.count(parts, settings.rate(update), time.perf_counter() - started)
 
             if plots and progress.recent:
                 monitor.add(log.take_means())
@@ -271,7 +276,7 @@ def train(
 
     if progress.skipped:
         warn(f"{name}: skipped {progress.skipped} update(s) whose loss or gradient was not finite.")
-    progress.typical_seconds = median(durations or [progress.seconds / progress.update])
+    progress.typical_seconds = median(log.durations or [progress.seconds / progress.update])
     objective.eval()
     _keep_best(checkpoints, progress, validate)
     step.processes.gather("done with the checkpoints")

@@ -12,7 +12,7 @@ from mgmo_nb.nat_model import CMLMLoss
 from mgmo_nb.runs.dry_run import dry_run
 from mgmo_nb.runs.recipe import load_recipe
 from mgmo_nb.runs.request import Request, plan_of
-from mgmo_nb.training import trainer
+from mgmo_nb.training import stopwatch, trainer
 
 SYSTEMS = ["run.systems=cmlm,xe_control,mgmo", "finetune.updates=4", "xe_control.updates=2"]
 
@@ -29,7 +29,7 @@ def clock(monkeypatch):
         return step(self, *arguments)
 
     monkeypatch.setattr(trainer.Stepper, "__call__", timed)
-    monkeypatch.setattr(trainer, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(stopwatch, "time", SimpleNamespace(process_time=lambda: clock.now))
     return clock
 
 
