@@ -266,24 +266,24 @@ class LatentMemory(nn.Module):
 
 # %% ../nbs/03_crt_bt.ipynb #f16105cb
 class BackTranslation(Objective):
-    "Trains the `translators` out of each language. `priors` and `texts` have an entry for each language, or none."
+    "Trains the `translators` out of each language. `priors` and `texts` have an entry for each, which may be `None`."
 
     round_trip = staticmethod(round_trip)
 
     def __init__(
         self,
         translators: Sequence[Teacher],
-        priors: Sequence[LanguageModel],
-        texts: Sequence[TokenStore],
+        priors: Sequence[LanguageModel | None],
+        texts: Sequence[TokenStore | None],
         settings: Variant,
         label_smoothing: float = 0.1,
     ) -> None:
         super().__init__()
         self.translators = nn.ModuleList(translators)
-        self.priors = nn.ModuleList(priors).requires_grad_(False)
+        self.priors = nn.ModuleList(cast(Any, priors)).requires_grad_(False)
         self.memories = nn.ModuleList()
         for text in texts:
-            lengths = torch.from_numpy(text.lengths[:, 0])
+            lengths = torch.zeros(0, dtype=torch.long) if text is None else torch.from_numpy(text.lengths[:, 0])
             room = latent_limit(translators[0], lengths, settings.stretch, settings.latent_tokens)
             self.memories.append(LatentMemory(room))
         self.settings = settings

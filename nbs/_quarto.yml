@@ -14,7 +14,7 @@ format:
     html-table-processing: none
     include-in-header: { text: '<link rel="icon" href="data:,">' }
     include-before-body: site/skip.html
-    css: styles.css
+    css: site/styles.css
     toc: true
     code-overflow: wrap
     grid:
@@ -56,10 +56,10 @@ website:
           - guides/speed.ipynb
       - section: Beyond the papers
         contents:
-          - objectives/bigrams.ipynb
-          - objectives/glat.ipynb
-          - objectives/oaxe.ipynb
-          - objectives/ctc_mo.ipynb
-          - training/muon.ipynb
+          - library/objectives/bigrams.ipynb
+          - library/objectives/glat.ipynb
+          - library/objectives/oaxe.ipynb
+          - library/objectives/ctc_mo.ipynb
+          - library/training/muon.ipynb
 
 metadata-files: [nbdev.yml]

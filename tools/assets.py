@@ -14,10 +14,11 @@ import regex
 from sentencepiece import SentencePieceProcessor
 
 from mgmo_nb.core.files import read_json, write_bytes
-from mgmo_nb.inference import protection, running_text, sentences, spans, typography
-from mgmo_nb.inference.onnx_graphs import export_onnx
+from mgmo_nb.export.onnx_graphs import export_onnx
 from mgmo_nb.inference.pretrained import read_card
 from mgmo_nb.inference.translator import RANKING_LENGTH_WEIGHT, Translator
+from mgmo_nb.running_text import path as running_text
+from mgmo_nb.running_text import protection, sentences, spans, typography
 from mgmo_nb.text.tokenizer import PLACEHOLDERS
 from tools.patterns import for_javascript
 

@@ -14,12 +14,12 @@ def write_handout(notebooks: Path, folder: Path) -> list[Path]:
     "Copy the chapters and their diagrams to a new folder. One that exists may hold answers, and is refused."
     if folder.exists():
         raise MgmoError(f"{folder} exists, and may hold somebody's answers. Move it away first.")
-    shutil.copytree(notebooks / "diagrams", folder / "diagrams")
+    shutil.copytree(notebooks / "site/diagrams", folder / "site/diagrams")
     chapters = sorted(notebooks.glob("[0-9][0-9]_*.ipynb"))
     for path in chapters:
         chapter = read_json(path)
         chapter["cells"] = [cell for cell in chapter["cells"] if not "".join(cell["source"]).startswith("#| solution")]
         for cell in chapter["cells"]:
-            cell["source"] = [re.sub(r"\]\((?=\w+/\w+\.ipynb)", "](../nbs/", line) for line in cell["source"]]
+            cell["source"] = [re.sub(r"\]\((?=\w+/[\w/]+\.ipynb)", "](../nbs/", line) for line in cell["source"]]
         write_lines(folder / path.name, [json.dumps(chapter, indent=1, ensure_ascii=False)])
     return [folder / path.name for path in chapters]

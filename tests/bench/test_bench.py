@@ -11,7 +11,7 @@ from conftest import TINY, TINY_BT, mgmo
 from mgmo_nb.bench import translation
 from mgmo_nb.bench.suite import benchmark, format_benchmark
 from mgmo_nb.bench.timing import Bench, race, summarise
-from mgmo_nb.inference import ctranslate
+from mgmo_nb.export import ctranslate
 from mgmo_nb.models.transformer import ModelSettings
 from mgmo_nb.runs.request import Request
 

@@ -12,11 +12,12 @@ from conftest import TINY, mgmo
 
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
-from mgmo_nb.inference.backend import ModelMetadata, without_scores
+from mgmo_nb.inference.backend import without_scores
 from mgmo_nb.inference.huggingface import HuggingFaceBackend, HuggingFaceSettings, check_huggingface, write_reference
+from mgmo_nb.models.metadata import ModelMetadata
 from mgmo_nb.runs.request import Request, plan_of
-from mgmo_nb.systems import distillation
-from mgmo_nb.systems.preparation import PreparedData
+from mgmo_nb.stages import distillation
+from mgmo_nb.stages.preparation import PreparedData
 from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import Tokenizer
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from mgmo_nb import MgmoError, Translator
 from mgmo_nb.core.messages import MgmoWarning
-from mgmo_nb.inference.running_text import TextHandling
 from mgmo_nb.inference.translator import translate_blocks
 from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.transformer import Output
+from mgmo_nb.running_text.path import TextHandling
 from mgmo_nb.text.lines import normalize
 from mgmo_nb.text.tokenizer import FIRST_TOKEN, MASK, Tokenizer
 

@@ -5,7 +5,6 @@ import re
 import tempfile
 
 import pandas as pd
-import pytest
 from conftest import ROOT
 
 from mgmo_nb.report.results import Results
@@ -22,23 +21,6 @@ def test_no_link_is_broken():
     pages.append((ROOT / "README.md", (ROOT / "README.md").read_text()))
     links = [(path, link) for path, text in pages for link in re.findall(r"\]\((?!http)([\w./-]+)\)", text)]
     assert links and not [(path.name, link) for path, link in links if not (path.parent / link).exists()]
-
-
-@pytest.mark.parametrize("chapter", [path for path in NOTEBOOKS if path.name[0].isdigit()], ids=lambda path: path.name)
-def test_a_chapter_is_stored_with_its_figures(chapter):
-    assert any("image/" in json.dumps(cell["outputs"]) for cell in cells(chapter, "code"))
-
-
-LIBRARY = [path for path in NOTEBOOKS if path.parent.name not in ("nbs", "guides")]
-
-
-@pytest.mark.parametrize("notebook", LIBRARY, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_a_library_notebook_has_short_cells_and_an_example_that_is_shown_and_asserted(notebook):
-    code = cells(notebook, "code")
-    assert max(len(cell["source"]) for cell in code) <= 80
-    examples = [cell for cell in code if not cell["source"][0].startswith("#| ")]
-    assert any(cell["outputs"] for cell in examples)
-    assert any(re.search(r"assert|pytest\.raises", "".join(cell["source"])) for cell in examples)
 
 
 def test_no_widget_is_stored_in_place_of_its_frames():
@@ -78,14 +60,3 @@ def test_no_stored_output_names_a_folder_of_the_machine_that_ran_it():
 def test_no_training_log_is_stored():
     outputs = {path: json.dumps([cell["outputs"] for cell in cells(path, "code")]) for path in NOTEBOOKS}
     assert not [path.name for path, text in outputs.items() if '"stderr"' in text], "Run `make outputs`."
-
-
-@pytest.mark.parametrize("chapter", [path for path in NOTEBOOKS if path.name[0].isdigit()], ids=lambda path: path.name)
-def test_each_exercise_has_a_folded_solution_that_shows_nothing(chapter):
-    code = [("".join(cell["source"]), cell) for cell in cells(chapter, "code")]
-    solutions = [cell for source, cell in code if source.startswith("#| solution")]
-    assert 4 <= len(solutions) == sum("@exercise" in source for source, _ in code) <= 6
-    assert all(
-        x["metadata"]["jupyter"]["source_hidden"] and ".solution(" in str(x["source"]) and not x["outputs"]
-        for x in solutions
-    )

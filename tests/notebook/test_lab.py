@@ -17,7 +17,7 @@ LOSS = "return -(q * rewards.detach()).sum(-1).mean()"
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
     shutil.copytree(ROOT / "results", folder / "results")
-    shutil.copytree(ROOT / "nbs/diagrams", folder / "nbs/diagrams")
+    shutil.copytree(ROOT / "nbs/site/diagrams", folder / "nbs/site/diagrams")
     with open_page() as page, jupyter_lab(folder) as address:
         page.on("dialog", lambda dialog: dialog.accept())
         yield page, address, folder

@@ -10,7 +10,7 @@ from fastcore.nbio import read_nb
 from forked import FORKS
 from jupyter_client.manager import start_new_kernel
 
-NOTEBOOKS = ["00_data", "metrics/intervals", "training/trainer", "metrics/rewards"]
+NOTEBOOKS = ["00_data", "library/metrics/intervals", "library/training/trainer", "library/metrics/rewards"]
 
 
 def shown(name):

@@ -37,8 +37,8 @@ from mgmo_nb.models.teacher import LanguageModel, Teacher
 from mgmo_nb.models.transformer import ModelSettings
 from mgmo_nb.objectives.objective import Monolingual
 from mgmo_nb.runs.recipe import load_recipe
-from mgmo_nb.systems.back_translation import bt_updates
-from mgmo_nb.systems.preparation import PreparedData
+from mgmo_nb.stages.back_translation import bt_updates
+from mgmo_nb.stages.preparation import PreparedData
 from mgmo_nb.text.corpus import open_corpus
 from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import EOS, FIRST_TOKEN, PAD

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -14,10 +15,11 @@ from conftest import ROOT, TINY, trained, weights
 import mgmo_nb
 from mgmo_nb.core import sources
 from mgmo_nb.nat_model import CMLMLoss
+from mgmo_nb.pipeline import cache
 from mgmo_nb.pipeline.cache import StageCache
 from mgmo_nb.pipeline.manifest import Manifest
-from mgmo_nb.runs import base_models
 from mgmo_nb.runs.request import Request, plan_of
+from mgmo_nb.systems import base_models
 
 LOSS = "return -(q * rewards.detach()).sum(-1).mean()"
 
@@ -43,8 +45,8 @@ def run_edited(folder, own, tmp_path):
 
 def test_an_edited_loss_and_default_are_named_and_trained(run_edited, folder, finished):
     said = run_edited(("mgmo.py", LOSS, LOSS.replace("-(", "(")), ("mgmo.py", "setting(0.005,", "setting(0.05,"))
-    assert "mgmo.seed1 is made anew" in said and "the code of mgmo has changed" in said
-    assert "objective.settings.alpha is 0.05, not 0.005" in said
+    assert "mgmo.seed1 runs again" in said and "the code of mgmo has changed" in said
+    assert "mgmo.alpha is 0.05, not 0.005" in said
     before, after = weights(finished.folder), weights(folder)
     assert {system for system in after if after[system] != before[system]} == {"mo", "mgmo"}
     assert weights(folder / "earlier/1") == before
@@ -53,17 +55,21 @@ def test_an_edited_loss_and_default_are_named_and_trained(run_edited, folder, fi
 def test_an_edited_trainer_gives_a_new_model_but_an_upgraded_one_does_not(run_edited, folder, finished):
     before = weights(finished.folder)
     halved = ("training/trainer.py", 'group["lr"] = rate', 'group["lr"] = rate / 2')
-    said = run_edited(halved, ("__init__.py", mgmo_nb.__version__, "99.0"))
+    said = run_edited(halved, ("core/identity.py", mgmo_nb.__version__, "99.0"))
     assert "made by another version" in said and weights(folder) == before
     said = run_edited(("training/trainer.py", "rate / 2", "rate / 3"), changes=["run.systems=teacher"])
-    assert "teacher is made anew, beside the earlier one: the code of training.trainer has changed." in said
+    assert "teacher runs again, and its earlier result is kept: the code of training.trainer has changed." in said
     assert weights(folder)["teacher"] != before["teacher"] and len(list(folder.glob("stages/data-*"))) == 1
 
 
-def test_a_docstring_a_comment_and_an_edit_elsewhere_train_nothing(run_edited):
+def test_a_docstring_a_comment_a_message_and_an_edit_elsewhere_train_nothing(run_edited):
     said = run_edited(
         ("mgmo.py", "The mean over sentences of", "The average over sentences of"),
         ("mgmo.py", LOSS, f"# negated\n    {LOSS}"),
+        ("training/trainer.py", 'MgmoError("The trainer', 'MgmoError("Sorry. The trainer'),
+        ("training/trainer.py", "resuming after update", "{name} goes on from update"),
+        ("training/trainer.py", "At its peak.", "The highest rate."),
+        ("mgmo.py", "-matches + LENGTH_WEIGHT", "matches + LENGTH_WEIGHT"),  # the loss of `bon`, in the same module
         ("objectives/oaxe.py", "return", "return -1 * "),
         ("report/plots.py", "4.2 * bands", "5 * bands"),
     )
@@ -72,8 +78,8 @@ def test_a_docstring_a_comment_and_an_edit_elsewhere_train_nothing(run_edited):
 
 def keys(*changes, **objectives):
     plan = plan_of(Request(TINY, changes=["data.train_pairs=50", *changes], objectives=objectives))
-    cache = StageCache(Path(), Manifest(), torch.device("cpu"))
-    return {stage.name: cache.entry(stage).folder for stage in plan.stages(["valid"])}
+    stages = StageCache(Path(), Manifest(), torch.device("cpu"))
+    return {stage.name: stages.entry(stage).folder for stage in plan.stages(["valid"])}
 
 
 def restart_with(monkeypatch, read):
@@ -87,25 +93,71 @@ def edited(module, old, new):
     return lambda: before | {module: before[module].replace(old.encode(), new.encode())}
 
 
+STUDENTS = "cmlm xe_control mo mgmo ctc best"
+EVERY_MODEL = f"teacher distill {STUDENTS}"
+
+
 @pytest.mark.parametrize(
-    "module, reached",
+    "module, old, new, reached",
     [
-        ("mgmo", "mo mgmo best"),
-        ("objectives.ctc", "ctc best"),
-        ("objectives.oaxe", ""),
-        ("systems.evaluation", ""),
-        ("systems.distillation", "distill cmlm xe_control mo mgmo ctc best"),
-        ("metrics.scores", "teacher distill cmlm xe_control mo mgmo ctc best"),  # which chooses the checkpoints
-        ("models.transformer", "teacher distill cmlm xe_control mo mgmo ctc best"),
-        ("text.tokenizer", "data teacher distill cmlm xe_control mo mgmo ctc best"),
+        ("mgmo", LOSS, LOSS.replace("-(", "("), "mo mgmo best"),
+        ("mgmo", "torch.rand(lengths.shape", "torch.ones(lengths.shape", "mo mgmo"),
+        ("mgmo", "-matches +", "matches +", None),
+        ("nat_model", "LENGTH_WEIGHT = 0.1", "LENGTH_WEIGHT = 0.2", EVERY_MODEL),
+        ("metrics.rewards", "in_hyp.maximum(in_ref)", "in_hyp", "mo mgmo best"),
+        ("objectives.ctc", "-1e4", "-1e3", "ctc best"),
+        ("objectives.oaxe", "return", "return -1 * ", None),
+        ("stages.evaluation", "bins=20", "bins=10", ""),
+        (
+            "training.muon",
+            "import torch\n",
+            "import torch\ntorch.set_default_dtype(torch.double)\n",
+            EVERY_MODEL,
+        ),
+        ("training.trainer", "betas=(0.9, 0.98)", "betas=(0.9, 0.99)", EVERY_MODEL),
+        ("models.kernels", "import functional as F", "import quantized as F", EVERY_MODEL),
+        ("models.transformer", "nn.ReLU()", "nn.GELU()", EVERY_MODEL),
+        ("text.tokenizer", "def encode(self, ", "def encode(self, /, ", f"data {EVERY_MODEL}"),
     ],
 )
-def test_an_edit_reaches_just_the_stages_that_run_it(monkeypatch, module, reached):
+def test_an_edit_reaches_just_the_stages_that_can_run_it(monkeypatch, module, old, new, reached):
     systems = "run.systems=xe_control,mo,mgmo,best"
     before = keys(systems)
-    restart_with(monkeypatch, edited(module, "__all__ =", "edited = __all__ ="))
-    anew = {name.partition(".")[0] for name, _ in keys(systems).items() - before.items()}
-    assert anew == {*reached.split()} | (set() if module == "objectives.oaxe" else {"valid"})
+    restart_with(monkeypatch, edited(module, old, new))
+    again = {name.partition(".")[0] for name, _ in keys(systems).items() - before.items()}
+    assert again == (set() if reached is None else {"valid", *reached.split()})
+
+
+def test_every_function_that_a_stage_calls_is_in_its_digests(tmp_path, own, monkeypatch):
+    """Python's profiler says what really ran. The text and the hardware are known by other means than their code."""
+    called, make = defaultdict(set), cache._make
+
+    def traced(function, job, *arguments):
+        def stage(*given, **inputs):
+            sys.setprofile(lambda frame, event, _: event == "call" and called[job.name].add(frame.f_code))
+            try:
+                return function(*given, **inputs)
+            finally:
+                sys.setprofile(None)
+
+        return make(stage, job, *arguments)
+
+    monkeypatch.setattr(cache, "_make", traced)
+    changes = [*own, "run.systems=mgmo,best,glat,oaxe,bon", "teacher.optimizer=muon", "augmentation.share=0.1"]
+    changes += ["data.train_pairs=40", "data.held_out=2"]
+    mgmo_nb.run(TINY, tmp_path, changes=changes, scale=0.004)
+    reached = {}
+    monkeypatch.setattr(sources, "_digest_of_names", lambda module, source, names: names)
+    for stage in plan_of(Request(TINY, tmp_path, changes=changes, scale=0.004)).stages():
+        reached[stage.name] = {(module, name) for module, names in stage.modules.items() for name in names}
+    missed = set()
+    for stage, functions in called.items():
+        for code in functions:
+            if (path := Path(code.co_filename)).is_relative_to(ROOT / "mgmo_nb") and code.co_qualname[0] != "<":
+                module = ".".join(path.relative_to(ROOT / "mgmo_nb").with_suffix("").parts)
+                missed |= {(module, code.co_qualname.partition(".")[0])} - reached[stage]
+    readers = {"core.files", "text.corpus", "text.formats", "text.lines", "text.own_files", "text.detokenizing"}
+    assert len(called) > 15 and not {place for place in missed if place[0] not in readers}
 
 
 def lifted(model):

@@ -1,11 +1,7 @@
-"""What earlier releases stored opens whole, and trains nothing again. Their own code writes the folders."""
+"""What earlier releases stored opens whole, and trains nothing again. `releases/write.py` made the folders."""
 
-import io
 import json
-import os
 import shutil
-import subprocess
-import sys
 import tarfile
 from functools import partial
 from pathlib import Path
@@ -13,8 +9,9 @@ from typing import NamedTuple
 
 import pandas as pd
 import pytest
-from conftest import ROOT, mgmo, trained, weights
+from conftest import mgmo, trained, weights
 from forked import Command
+from releases.write import CHANGES, HERE, LONGER, SENTENCES
 from torch.nn.utils import parameters_to_vector
 
 import mgmo_nb
@@ -23,16 +20,15 @@ from mgmo_nb.nat_model import CMLMLoss
 from mgmo_nb.runs.recipe import load_recipe
 from mgmo_nb.runs.recipe_files import Context
 from mgmo_nb.runs.request import Request, plan_of
+from mgmo_nb.runs.run_folder import stored_format
 from mgmo_nb.text.grammar import toy_corpus
 from mgmo_nb.training.trainer import Stepper
 
-RECIPE = Path(__file__).with_name("small.ini")
-CHANGES = {  # the second goes on in the folder of the first, and uses what only it had
-    "ba8a1d7": [],
-    "0292e3d": ["run.tune_length=true", "ctc.more_updates=1", "mgmo.reward=length"],
-}
-LONGER = ["run.systems=mgmo", "finetune.updates=6"]
-SENTENCES = ["The man found the red key in the garden today.", "", "The child."]
+RECIPE = HERE / "small.ini"
+PLUGIN = """
+import mgmo_nb
+mgmo_nb.add_reward("length", lambda hypotheses, references: [len(line) / 100 for line in hypotheses])
+"""
 
 
 def from_masks(model, smoothing):
@@ -40,26 +36,16 @@ def from_masks(model, smoothing):
 
 
 class Stored(NamedTuple):
-    folder: Path  # with a release's code, and the runs that `old_program.py` made with it
+    folder: Path  # with a release's recipes, and the runs that `releases/program.py` made with it
     changes: list[str]
 
 
 @pytest.fixture(scope="module")
 def releases(tmp_path_factory):
-    made = {}
-    for commit, changes in CHANGES.items():
-        archive = subprocess.run(["git", "archive", commit, "mgmo_nb"], cwd=ROOT, capture_output=True)
-        if archive.returncode:
-            pytest.skip(f"needs a git clone that holds commit {commit}")
-        folder = tmp_path_factory.mktemp(commit)
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(folder, filter="data")
-        for earlier in made.values():
-            shutil.copytree(earlier.folder / "finished/stages", folder / "finished/stages")
-        program = [sys.executable, RECIPE.with_name("old_program.py"), json.dumps([changes, LONGER, SENTENCES])]
-        subprocess.run(program, cwd=folder, env=os.environ | {"PYTHONPATH": str(folder)}, check=True)
-        made[commit] = Stored(folder, changes)
-    return made
+    folder = tmp_path_factory.mktemp("releases")
+    with tarfile.open(HERE / "stored.tar.xz") as files:
+        files.extractall(folder, filter="data")
+    return {commit: Stored(folder / commit, changes) for commit, changes in CHANGES.items()}
 
 
 @pytest.fixture(params=CHANGES)
@@ -83,13 +69,16 @@ def test_its_model_folders_translate_alike(stored):
 
 
 def test_its_recipes_keep_their_values(stored):
-    for path in (stored.folder / "mgmo_nb/recipes").glob("*.ini"):
-        assert load_recipe(path, context=Context(run_format=1)) == load_recipe(path.stem, context=Context(run_format=1))
+    then = Context(stored_format(stored.folder / "finished"))
+    paths = list((stored.folder / "mgmo_nb/recipes").glob("*.ini"))
+    assert paths and all(load_recipe(path, context=then) == load_recipe(path.stem, context=then) for path in paths)
     saved = stored.folder / "finished/recipe.ini"
     assert set(saved.read_text().splitlines()) <= set(load_recipe(saved).to_ini().splitlines())
 
 
-def test_its_run_is_not_augmented_unless_the_user_asks(stored, own, tmp_path):
+def test_a_run_of_format_1_is_not_augmented_unless_the_user_asks(releases, own, tmp_path):
+    stored = releases["0292e3d"]
+
     def share(folder, *changes):
         changes = [*own, "data.source=en", "data.target=de", *changes]
         return plan_of(Request("own", folder, changes=changes)).recipe.augmentation.share
@@ -98,12 +87,24 @@ def test_its_run_is_not_augmented_unless_the_user_asks(stored, own, tmp_path):
     assert share(stored.folder / "finished", "augmentation.share=0.5") == 0.5
 
 
+def test_the_commands_open_its_finished_run_and_train_nothing(stored, tmp_path):
+    old = stored.folder / "finished"
+    folder = shutil.copytree(old, tmp_path / "run")
+    (plugin := tmp_path / "plugin.py").write_text(PLUGIN)
+    assert "Report:" in mgmo("report", folder)
+    changes = [word for change in stored.changes for word in ("--set", change)]
+    command = Command("run", RECIPE, "--run-dir", folder, "--plugin", plugin, *changes, "--record", tmp_path / "record")
+    status, out, err = command.wait()
+    assert status == 0 and command.updates == 0, err
+    assert f"mgmo translate {folder}/models/" in out and weights(folder) == weights(old)
+    assert mgmo("report", tmp_path / "record", "--table", "markdown").count("| mine ") == 1
+    scored = mgmo("evaluate", folder, "--source", folder / "test.en", "--ref", folder / "test.de", "--json")
+    assert len(json.loads(scored)) == 7
+
+
 def test_its_finished_run_opens_whole_and_nothing_is_trained_again(stored, tmp_path, updates, capsys):
     old = stored.folder / "finished"
     folder = shutil.copytree(old, tmp_path / "run")
-    assert "Report:" in mgmo("report", folder)
-    scored = mgmo("evaluate", folder, "--source", folder / "test.en", "--ref", folder / "test.de", "--json")
-    assert len(json.loads(scored)) == 13
     objectives = {"mine": partial(from_masks, smoothing=0.2)}
     for said in (1, 0):
         results = mgmo_nb.run(RECIPE, folder, changes=stored.changes, objectives=objectives)
@@ -123,7 +124,7 @@ def test_its_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(stored, t
         parameters_to_vector(mgmo_nb.Translator.load(run / "models/mgmo").model.parameters())
         for run in (folder, stored.folder / "unbroken")
     )
-    # MgMO's gradient is rounded otherwise than it was then. An update moves a weight a hundred times as far as this.
+    # Rounding differs between versions and machines. An update moves a weight a hundred times as far as this.
     assert (resumed - unbroken).abs().quantile(0.98) < 1e-6
 
 

@@ -3,17 +3,19 @@
 import gzip
 import random
 import re
+import shutil
 
 import numpy as np
 import pytest
 import sacrebleu
 import torch
-from conftest import TINY, mgmo, trained, weights, write_corpus
+from conftest import ROOT, TINY, mgmo, trained, weights, write_corpus
 
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
+from mgmo_nb.pipeline.manifest import Manifest
 from mgmo_nb.report.results import Results
-from mgmo_nb.systems import training
+from mgmo_nb.stages import training
 from mgmo_nb.training.trainer import Stepper
 
 SYSTEMS = ["teacher", "cmlm", "xe_control", "mo", "mgmo"]
@@ -104,10 +106,14 @@ def test_own_says_what_it_needs(tmp_path):
     assert "data.train" in mgmo("run", "own", "--run-dir", tmp_path, ok=False)
 
 
-@pytest.mark.slow
-def test_mgmo_gains_on_the_toy_recipe(tmp_path):
-    bleu = mgmo_nb.run("toy", tmp_path).scores.query("split == 'test' & decoding == 'plain'").set_index("system").bleu
-    assert bleu["mgmo"] >= bleu["cmlm"] + 3 and bleu["mgmo"] > bleu["xe_control"]
+def test_mgmo_beats_its_start_and_its_control_on_the_toy_recipe(tmp_path):
+    """The notebooks train some of these stages. A stage that they made with today's code is not trained again."""
+    shared = ROOT / "runs/toy/stages"
+    manifest = Manifest.read(shared / "manifest.json")
+    if manifest and {entry.version for entry in manifest.stages.values()} == {mgmo_nb.__version__}:
+        shutil.copytree(shared, tmp_path / "stages")
+    results = mgmo_nb.run("toy", tmp_path, changes=["run.systems=cmlm,xe_control,mgmo", "run.ter=false"])
+    assert results.gain("mgmo", "cmlm", "plain").low > 3 and results.gain("mgmo", "xe_control", "plain").low > 0
 
 
 def test_the_callers_random_state_is_left_alone(folder, own):

@@ -9,14 +9,14 @@ from conftest import ROOT, TINY, mgmo, weights
 
 import mgmo_nb
 from mgmo_nb import MgmoError
-from mgmo_nb.inference.ctranslate import has_ctranslate2
+from mgmo_nb.export.ctranslate import has_ctranslate2
 from mgmo_nb.notebook.examples import examples_of
 from mgmo_nb.report.analyses import main_table
 from mgmo_nb.report.page import write_report
 from mgmo_nb.report.paper_table import PaperTable
 from mgmo_nb.report.results import Results
 from mgmo_nb.report.speed import plot_latency
-from mgmo_nb.systems.preparation import PreparedData
+from mgmo_nb.stages.preparation import PreparedData
 from mgmo_nb.text.store import TokenStore
 
 SYSTEMS = ["teacher", "self_trained", "glat", "oaxe", "ctc", "ctc_control", "best"]

@@ -9,7 +9,7 @@ from mgmo_nb import Translator
 from mgmo_nb.inference.backend import Hypothesis
 from mgmo_nb.pipeline.stage import Job
 from mgmo_nb.runs.recipe import load_recipe
-from mgmo_nb.systems.distillation import distill
+from mgmo_nb.stages.distillation import distill
 from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import Tokenizer
 

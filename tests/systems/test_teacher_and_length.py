@@ -10,7 +10,7 @@ import mgmo_nb
 from mgmo_nb.metrics.scores import corpus_bleu
 from mgmo_nb.report.controls import gains
 from mgmo_nb.runs.request import Request, plan_of
-from mgmo_nb.systems import training
+from mgmo_nb.stages import training
 
 
 def test_a_given_teacher_leads_to_the_students_of_the_whole_run(finished, own, tmp_path):

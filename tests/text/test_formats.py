@@ -20,7 +20,7 @@ from python_calamine import CalamineWorkbook
 from mgmo_nb import MgmoError
 from mgmo_nb.core.messages import MgmoWarning
 from mgmo_nb.pipeline.stage import Job
-from mgmo_nb.systems.preparation import PreparedData, prepare
+from mgmo_nb.stages.preparation import PreparedData, prepare
 from mgmo_nb.text.cleaning import CleaningSettings
 from mgmo_nb.text.corpus import open_corpus
 from mgmo_nb.text.data_settings import DataSettings

@@ -178,6 +178,26 @@ def test_under_torchrun_mgmo_gains_on_the_toy_recipe(tmp_path):
     assert all(results.gain("mgmo", baseline, "plain").low > 0 for baseline in ("cmlm", "xe_control"))
 
 
+def test_no_thread_of_a_process_group_outlives_python():
+    """One that does can abort the process after its work is done, and `torchrun` then reports a failure."""
+    if not os.path.isdir("/proc/self/task"):
+        pytest.skip("needs Linux, to list the threads")
+    program = """
+import atexit, pathlib, torch
+from mgmo_nb.training.processes import find_process_group
+atexit.register(lambda: print(*(x.read_text() for x in pathlib.Path("/proc/self/task").glob("*/comm"))))
+find_process_group(torch.device("cpu")).lead(lambda: None)
+"""
+    port = free_port()
+    processes = [
+        subprocess.Popen([sys.executable, "-c", program], env=os.environ | place(rank, port), stdout=subprocess.PIPE)
+        for rank in range(2)
+    ]
+    for process in processes:
+        threads, _ = process.communicate()
+        assert process.returncode == 0 and b"python" in threads and b"gloo" not in threads
+
+
 def from_a_notebook(folder):
     os.environ.update(LOOPBACK)
     notebook_launcher(mgmo_nb.run, (TINY, folder, None, SHORT, 0.02), num_processes=2, use_port=str(free_port()))
