@@ -20,7 +20,7 @@ handout: $(READY)
 # Given workers, Quarto would compile the theme again for each page.
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 QUARTO_ENV := $(if $(shell command -v quarto),,$(CURDIR)/.quarto-env)
-NPM_PACKAGES := onnxruntime-web@1.31.1 katex@0.19.4 sentencex-wasm@0.1.31
+NPM_PACKAGES := onnxruntime-web@1.31.1 katex@0.19.4
 docs: pages $(READY) .npm-packages/.ready
 	$(BIN)/python -c "from tools.assets import add_assets; add_assets('_docs', '.npm-packages')"
 

@@ -8,26 +8,20 @@ import tarfile
 from fnmatch import fnmatch
 from html import escape
 from pathlib import Path
-from typing import Any
 
-import regex
 from sentencepiece import SentencePieceProcessor
 
 from mgmo_nb.core.files import read_json, write_bytes
 from mgmo_nb.export.onnx_graphs import export_onnx
 from mgmo_nb.inference.pretrained import read_card
 from mgmo_nb.inference.translator import RANKING_LENGTH_WEIGHT, Translator
-from mgmo_nb.running_text import path as running_text
-from mgmo_nb.running_text import protection, sentences, spans, typography
-from mgmo_nb.text.tokenizer import PLACEHOLDERS
-from tools.patterns import for_javascript
+from mgmo_nb.text.tokenizer import PLACEHOLDERS, PLACEHOLDERS_OF
 
-# KaTeX sets the equations, with fonts of its own, ONNX Runtime runs the first page's models, and sentencex knows
-# abbreviations. The Makefile fetches them by their versions; none is in the repository.
+# KaTeX sets the equations, with fonts of its own, and ONNX Runtime runs the first page's models.
+# The Makefile fetches them by their versions; none is in the repository.
 _WANTED = {
     "katex": ["LICENSE", "dist/katex.min.*", "dist/fonts/*.woff2"],
     "onnxruntime-web": ["dist/ort.wasm.bundle.min.mjs", "dist/ort-wasm-simd-threaded.wasm"],
-    "sentencex-wasm": ["LICENSE", "sentencex_wasm.js", "sentencex_wasm_bg.wasm"],
 }
 
 
@@ -41,40 +35,15 @@ def _unpack(archives: Path, site: Path) -> None:
 
 
 # Each of the first page's models is an ONNX graph that computes in float32, as the model does in Python, and whose
-# file holds the weights in 8 bits, as the shipped model's does. The scripts in `nbs/site/` take a line along the path
-# of `inference.running_text`. They get that path's patterns and constants as JSON.
-def _text_rules(translator: Translator) -> dict[str, Any]:
-    "All that a model's text path knows. A name is the Python module's, without its underscore."
-    path = translator.text_path
-    named = {
-        name.lstrip("_"): x
-        for module in (spans, sentences, protection, running_text)
-        for name, x in vars(module).items()
-    }
-    patterns = {name: x for name, x in named.items() if isinstance(x, re.Pattern | regex.Pattern)}
-    patterns |= {"unknown": path.respell._unknown, "spans": path._find_spans._pattern}
-    unknown = path.respell._unknown.findall("".join(map(chr, [*range(0x20000), *range(0xE0000, 0xE0080)])))
-    return {
-        **{name: named[name] for name in ("PLACEHOLDERS", "PLACEHOLDERS_OF", "TWO_DIGITS", "MOST_SPANS", "SHORT")},
-        "patterns": {name: for_javascript(pattern) for name, pattern in patterns.items()},
-        "PAUSES": list(map(for_javascript, named["PAUSES"])),
-        "TITLES": sorted(named["TITLES"].get(translator.about.source, ())),
-        "QUOTES": "".join(typography._QUOTES),
-        "quotes": path.respell._quotes,
-        "nearest": {
-            character: near for character in unknown if (near := path.respell._nearest(character)) != character
-        },
-    }
-
-
+# file holds the weights in 8 bits, as the shipped model's does.
 def _add_models(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     for system in ("best", "cmlm", "mgmo"):
         translator = Translator.load(name := f"europarl-fr-en-{system}", "cpu")
         export_onnx(translator.model, folder / system, small=True)
-        about = translator.about.model_dump(include={"source", "length_ratio", "placeholders"})
+        about = translator.about.model_dump(include={"source", "target", "length_ratio", "alphabet"})
         about |= {"max_tokens": translator.model.max_tokens, "length_weight": RANKING_LENGTH_WEIGHT}
-        about |= {"bleu": read_card(name)["scores"]["bleu"], **_text_rules(translator)}
+        about |= {"bleu": read_card(name)["scores"]["bleu"], "placeholders": PLACEHOLDERS_OF}
         write_bytes(folder / system / "about.json", json.dumps(about).encode())
     tokenizer = translator.tokenizer  # which the three share
     ids = list(range(len(tokenizer)))

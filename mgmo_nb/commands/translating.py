@@ -127,7 +127,7 @@ def translate_command(
     "Translate text, one output line for each input line."
     from mgmo_nb.inference.translator import Translator, translate_blocks
     from mgmo_nb.models.decoding import Decoding
-    from mgmo_nb.running_text.path import TextHandling
+    from mgmo_nb.running_text.pieces import TextHandling
     from mgmo_nb.runs.workspace import find_workspace
 
     if _same_file(output, sys.stdout.fileno()):  # such as /dev/stdout

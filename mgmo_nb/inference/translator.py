@@ -21,7 +21,8 @@ from .engines import is_export, open_export
 from .pretrained import find_model
 from ..models.decoding import Decoding, collapse_repeats
 from ..models.metadata import ModelMetadata
-from ..running_text.path import RAW, TextHandling, TextPath, finish, is_foreign, join
+from ..running_text.path import NO_TRANSLATION, translate_lines
+from ..running_text.pieces import RAW, Piece, TextHandling, TextPath
 from ..text.entries import as_line
 from ..text.lines import in_chunks, normalize
 from ..text.store import group_by_length
@@ -104,7 +105,6 @@ def _as_lines(sentences: Iterable[object], lines_before: int = 0) -> Iterator[st
 # %% ../../nbs/library/inference/translator.ipynb #015c2087
 _TOO_LONG = "Line {line} has {tokens} tokens, over the limit of {limit}. Such lines, {count:,} in all, are translated"
 _NOT_RAW = "Without --raw, they are cut where a sentence or a clause ends."
-_NO_TRANSLATION = "The model wrote no translation in {count} line(s), from line {line}: the text is copied instead."
 
 
 def encode_lines(
@@ -126,14 +126,11 @@ def raw_lines(
     for line, (source, (ids, _)) in enumerate(zip(sources, found, strict=True), 1):
         text = model.tokenizer.decode(model.collapsed(ids, model.tokenizer.encode(source), collapse))
         if ids and not text:
-            faults.add(_NO_TRANSLATION, line)
+            faults.add(NO_TRANSLATION, line)
         lines.append(text or normalize(source))
     return lines
 
 # %% ../../nbs/library/inference/translator.ipynb #66bf7d78
-_FOREIGN = (
-    "{count} line(s), from line {line}, are unlike the {language} text that the model was trained on. Check them."
-)
 RANKING_LENGTH_WEIGHT = 3.0  # chosen on Europarl's validation set; see `Decoding.length_weight`
 
 
@@ -143,21 +140,12 @@ def _translate_chunk(
     if handling == RAW:
         ids = encode_lines(model.tokenizer, lines, model.model.max_tokens, faults)
         return raw_lines(model, lines, model.generate(ids, decoding), collapse, faults)
-    path = model.text_path
-    cut = [path.pieces(line, handling) for line in lines]
-    found = iter(model.generate([piece.ids for pieces in cut for piece in pieces], decoding))
-    translations = []
-    for number, pieces in enumerate(cut, 1):
-        written = []
-        for piece, hypothesis in zip(pieces, found, strict=False):
-            text = model.tokenizer.decode_with_placeholders(model.collapsed(hypothesis.ids, piece.ids, collapse))
-            written.append(finish(piece, text, remove_loops=collapse and not handling.raw) if piece.source else "")
-        if any(piece.source and not text for piece, text in zip(pieces, written, strict=True)):
-            faults.add(_NO_TRANSLATION, number)
-        if handling.hints and is_foreign(path, pieces):
-            faults.add(_FOREIGN, number, language=model.about.source)
-        translations.append(join(pieces, written))
-    return translations
+
+    def translate(pieces: Sequence[Piece]) -> list[str]:
+        found = zip(pieces, model.generate([piece.ids for piece in pieces], decoding), strict=True)
+        return [model.tokenizer.decode_with_placeholders(model.collapsed(x.ids, own.ids, collapse)) for own, x in found]
+
+    return list(translate_lines(model.text_path, translate, lines, handling, faults))
 
 
 def translate_blocks(
@@ -293,14 +281,21 @@ class Translator(LoadedModel):
         raw: bool = False,
         **decoding: Any,
     ) -> list[list[Scored]]:
-        """For each sentence, up to `n` different translations, the highest score first; none for a blank one.
+        """For each sentence, up to `n` different translations; none for a blank one.
 
-        They come from a teacher's beam, or from a non-autoregressive model's lengths. `decoding` takes the options of
-        `translate`, such as `beam`. A sentence is taken whole, with its typography mended unless `raw`. One over the
-        model's limit is refused.
+        The first is the one that `translate` gives, and the others follow by their scores. They come from a
+        teacher's beam, or from a non-autoregressive model's lengths. For those a sentence is taken whole, with its
+        typography fixed unless `raw`, and one over the model's limit is an error. `decoding` takes the options of
+        `translate`, such as `beam`.
         """
-        sources = [_source_ids(self, raw, line) for line in _as_lines(sentences, lines_before)]
-        return _nbest(self, sources, n, Decoding(**decoding), collapse, lines_before)
+        lines = list(_as_lines(sentences, lines_before))
+        search = Decoding(**decoding)
+        lists = _nbest(self, [_source_ids(self, raw, line) for line in lines], n, search, collapse, lines_before)
+        firsts = list(chain(*translate_blocks(self, [lines], search, collapse, TextHandling.of(raw, hints=False))))
+        for own, first, score in zip(lists, firsts, self.score(lines, firsts, raw=raw), strict=True):
+            others = [entry for entry in own if entry.text != first]
+            own[:] = [Scored(first, dict(own).get(first, float(score))), *others][: n if own else 0]
+        return lists
 
     def score(self, sources: Iterable[str], translations: Iterable[str], *, raw: bool = False) -> np.ndarray:
         "The model's score for each given translation, as in `nbest`; NaN where a side is blank or over the limit."

@@ -6,6 +6,7 @@
 __all__ = ['ScoringOptions', 'score_systems', 'score_files', 'format_sentence_scores', 'format_scores']
 
 # %% ../../nbs/library/metrics/files.ipynb #c3d48726
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,11 +21,14 @@ from ..core.messages import MgmoError, warn, warnings_about
 from .scores import METRICS, Scorer, measure
 from .words import has_own_tokenizer
 from ..text.detokenizing import Detokenize, detokenizers
-from ..text.formats import read_sentences
+from ..text.formats import is_document, read_sentences
 from ..text.languages import base_language
 from ..text.lines import check_scorable
 
 # %% ../../nbs/library/metrics/files.ipynb #749a5269
+_DIRECTION_MARK = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
+
+
 def _end(lines: Sequence[str]) -> int:
     return max((number for number, line in enumerate(lines, 1) if line.strip()), default=0)
 
@@ -107,6 +111,10 @@ class ScoringOptions:
         for path, lines in zip(paths, texts, strict=True):
             if not self.fold_romanian and not all(unicodedata.is_normalized("NFC", line) for line in lines):
                 warn(f"{path} spells some accents as separate characters (it is not NFC). It is scored as written.")
+            if any(map(_DIRECTION_MARK.search, lines)):
+                warn(
+                    f"{path} has invisible marks for the direction of writing, such as U+200F. They are scored as text."
+                )
             if lines is not texts[0] and (shift := _find_shift(lines, texts[0])):
                 line, offset = shift
                 warn(f"{path} seems out of step from line {line}, which is like line {line + offset} of {paths[0]}.")
@@ -116,7 +124,7 @@ class ScoringOptions:
 
     def read_sources(self, path: Path, references: Sequence[str], language: str = "", column: str = "") -> list[str]:
         "A source for each of the references."
-        lines = read_sentences(path, language, column, self.encoding)
+        lines = read_sentences(path, language, column or "src" * is_document(path), self.encoding)
         _check_in_step(path, lines, "the reference", references)
         padded = (lines + [""] * len(references))[: len(references)]
         return self._detokenized([path], [padded], language, keep_spaces=False)[0]

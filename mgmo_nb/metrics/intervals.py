@@ -9,7 +9,7 @@ __all__ = ['COUNTS', 'ROUNDS', 'SEED', 'Statistic', 'brevity_penalty', 'bleu_of'
 # %% ../../nbs/library/metrics/intervals.ipynb #f5d29f61
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -126,7 +126,7 @@ def in_blocks(counts: np.ndarray, blocks: int = 50) -> np.ndarray:
 def with_intervals(rows: np.ndarray, quantities: Callable[[np.ndarray], dict[str, np.ndarray]]) -> dict[str, float]:
     "Each of the `quantities` of the means of `[sentences, columns]`, as `NAME`, `NAME_low` and `NAME_high`."
     drawn = quantities(resampled_sums(rows) / len(rows))
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in quantities(rows.mean(0)).items():
         low, high = interval(drawn[name])
         found |= {name: value, f"{name}_low": low, f"{name}_high": high}

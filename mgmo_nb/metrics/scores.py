@@ -23,6 +23,7 @@ from ..core.messages import MgmoError, warn
 from ..core.plugins import check_name
 from .intervals import COUNTS, ROUNDS, SEED, interval, p_value, resampled_sums
 from .words import bleu_metric, is_unspaced, language_of, word_spacer
+from ..text.languages import base_language, in_lower_case
 
 # %% ../../nbs/library/metrics/scores.ipynb #7b77d4b8
 def _check(hypotheses: Sequence[str], references: Sequence[str]) -> None:
@@ -31,6 +32,20 @@ def _check(hypotheses: Sequence[str], references: Sequence[str]) -> None:
             raise MgmoError("Hypotheses and references must each be a flat list of sentences.")
     if len(hypotheses) != len(references) or len(references) == 0:
         raise MgmoError(f"{len(hypotheses)} hypotheses for {len(references)} references. Each line needs one of both.")
+
+
+_COMMA_BELOW = str.maketrans("şţŞŢ", "șțȘȚ")
+
+
+def _in_one_spelling(lines: Sequence[str], language: str) -> Sequence[str]:
+    "Romanian has two codes for each of ș and ț, and WMT's files mix them."
+    return [line.translate(_COMMA_BELOW) for line in lines] if base_language(language) == "ro" else lines
+
+
+def _without_blanks(references: Sequence[Sequence[str]]) -> list[list[Any]]:
+    "A blank is no reference, which sacreBLEU is told by `None`. Else it would count as the one of the closest length."
+    rows = [[line if line.strip() else None for line in row] for row in zip(*references, strict=True)]
+    return [list(lines) for lines in zip(*(row if any(row) else [""] * len(row) for row in rows), strict=True)]
 
 
 def corpus_bleu(
@@ -42,8 +57,8 @@ def corpus_bleu(
     "Cased BLEU alone, as validation uses it. Each of `more_references` has another reference for every sentence."
     for lines in (references, *more_references):
         _check(hypotheses, lines)
-    metric = bleu_metric(language_of(references, language))
-    return metric.corpus_score(hypotheses, [references, *more_references]).score
+    ours, *theirs = (_in_one_spelling(lines, language) for lines in (hypotheses, references, *more_references))
+    return bleu_metric(language_of(references, language)).corpus_score(ours, _without_blanks(theirs)).score
 
 # %% ../../nbs/library/metrics/scores.ipynb #9b584a22
 _MAX_TER_WORDS = 200
@@ -53,9 +68,11 @@ _ROMANIAN = str.maketrans("șşțţăâîȘŞȚŢĂÂÎ", "ssttaaiSSTTAAI")
 def _counts(metric: Any, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
     "`[sentences, counts]`, a block at a time, since sacreBLEU holds every n-gram of the references that it is given."
     blocks = []
+    references = _without_blanks(references)
     for start in range(0, len(hypotheses), 500):
         ours, *theirs = (lines[start : start + 500] for lines in (hypotheses, *references))
         blocks.append(np.array(metric._extract_corpus_statistics(ours, theirs)))
+    metric.num_refs = -1 if any(None in lines for lines in references) else len(references)  # for its signature
     return np.concatenate(blocks)
 
 
@@ -113,8 +130,10 @@ class Scorer:
         self._resampled: dict[tuple[str, ...], _Resampled] = {}
 
     def _fold(self, lines: Sequence[str]) -> list[str]:
+        if self.lowercase:  # sacreBLEU's own does not know the language
+            lines = [in_lower_case(line, self.language) for line in lines]
         if not self.fold_romanian:
-            return list(lines)
+            return list(_in_one_spelling(lines, self.language))
         return [unicodedata.normalize("NFC", line).translate(_ROMANIAN) for line in lines]
 
     def _prepare(self, hypotheses: Sequence[str]) -> Sequence[str]:
@@ -125,7 +144,7 @@ class Scorer:
         return bleu_metric(self.language, self.lowercase, effective_order, self.tokenize)
 
     def _signature(self, metric: Metric) -> str:
-        marks = ["fold:ro"] if self.fold_romanian else []
+        marks = ["fold:ro"] if self.fold_romanian else ["spelling:ro"] * (base_language(self.language) == "ro")
         if isinstance(metric, TER) and is_unspaced(self.language):
             marks.append(f"words:{bleu_metric(self.language).tokenizer_signature}")
         return "|".join([str(metric.get_signature()), *marks])
@@ -145,7 +164,7 @@ class Scorer:
     def by_sentence(self, hypotheses: Sequence[str]) -> list[dict[str, float]]:
         "Each sentence's `bleu` and `chrf`, as sacreBLEU's `--sentence-level` gives them."
         metrics = {"bleu": self._bleu(effective_order=True), "chrf": CHRF(lowercase=self.lowercase)}
-        lines = zip(self._prepare(hypotheses), *self._all_references, strict=True)
+        lines = zip(self._prepare(hypotheses), *_without_blanks(self._all_references), strict=True)
         return [{name: x.sentence_score(ours, theirs).score for name, x in metrics.items()} for ours, *theirs in lines]
 
     def statistics(self, hypotheses: Sequence[str]) -> dict[str, np.ndarray]:
@@ -194,7 +213,7 @@ def literature_bleu(
         metric = BLEU(tokenize="none", force=True)
         mark = f"moses:{language}|hyphens:split"
         sides = [[split(spaced(line)) for line in lines] for lines in (hypotheses, references, *more_references)]
-    score = metric.corpus_score(sides[0], sides[1:]).score
+    score = metric.corpus_score(sides[0], _without_blanks(sides[1:])).score
     return {"literature_bleu": score, "literature_signature": f"{metric.get_signature()}|{mark}"}
 
 # %% ../../nbs/library/metrics/scores.ipynb #cbe67af5

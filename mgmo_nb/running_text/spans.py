@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import regex
 
-from ..text.tokenizer import NUMBER
+from .values import ROMAN, Values
+from ..text.tokenizer import UNSPACED
 
 # %% ../../nbs/library/running_text/spans.ipynb #832e9e14
 _IN_ADDRESS = r"[^\s<>\"«»“”()\[\]*\p{Extended_Pictographic}。，、]"
 _WORDS = {
     "a web address": rf"(?i:\b(?:[a-z]{{2,8}}://|www\.))(?:{_IN_ADDRESS}|\({_IN_ADDRESS}*+\))+(?<![.,;:!?'’…])",
-    "a mail address": r"(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)+",
+    "a mail address": r"(?<![\w.+-])[\w.+-]++(?:['’][\w.+-]++)*+@[\w-]++(?:\.[\w-]++)+",
     "a domain or a file": r"(?<![\w./~-])(?:[\w.~-]*+/)*+(?:[\w-]{2,}+\.)+[a-z][a-z0-9]{1,4}\b(?:/[\w/.?=&%#-]*[\w/])?",
     "a path": r"(?<![^\s(])(?:~?(?:/[\w.-]*\w){2,}/?|[A-Z]:(?:\\[\w.-]*\w)+)",
     "a handle, a hashtag or a variable": r"(?<!\w)(?:[@#]\p{L}|\$[\p{L}_])\w*",
@@ -28,8 +29,10 @@ _WORDS = {
     "code": r"`[^`]{1,200}`|\b[^\W_]++(?:_[^\W_]++)+\b",
 }
 _PICTURE = r"[\p{Extended_Pictographic}\p{Regional_Indicator}--[©®™]]"
+_ATTRIBUTES = r"""(?=[^<>]{0,500}=)(?:\s++[\w:@.-]++(?:\s*+=\s*+(?:"[^"<]*+"|'[^'<]*+'|[^\s"'<>]++))?)++"""
 _MARKS = {
-    "a tag": r"</?[A-Za-z0-9][\w:-]*+(?:\s[^<>]{0,500}+|/)?>|\{\\[^{}]{1,80}\}|\[/?(?:[biu]|url[^\]]{0,200})\]",
+    "a tag": rf"</?(?:\d++|[A-Za-z][\w:-]*+(?:{_ATTRIBUTES})?)\s*+/?>"
+    r"|\{\\[^{}]{1,80}\}|\[/?(?:[biu]|url[^\]]{0,200})\]",
     "a Markdown link": r"!?\[(?=[^\[\]]{1,200}\]\()|\]\([^\s()]{1,500}\)",
     "emphasis": r"\*++|~~|(?<![^\W_])_++|_++(?![^\W_])",
     "an emoji": rf"{_PICTURE}(?:\u200d?{_PICTURE}|[\p{{Emoji_Modifier}}\ufe0f\U000e0020-\U000e007f])*+",
@@ -54,45 +57,75 @@ def outside_verbatim(pattern: regex.Pattern[str], text: str) -> Iterator[regex.M
         start = span.end()
     yield from pattern.finditer(text, start)
 
-# %% ../../nbs/library/running_text/spans.ipynb #71c6d947
+# %% ../../nbs/library/running_text/spans.ipynb #cfecbbb4
 class Span(NamedTuple):
     "A part of a sentence that must stand in its translation."
 
-    kind: str  # number, word, mark or digits
+    kind: str  # number, hour, word or mark
     start: int
     end: int
+    is_verbatim: bool = False
 
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"  # scripts with no word boundaries
-_LETTER = rf"[\w--[_{_UNSPACED}]]"
-_AMOUNT = rf"(?:(?<![^ (])[-+−±~≈<>≤≥#])?(?:\p{{Sc}} ?)?(?>{NUMBER})\p{{No}}*+(?: ?(?:[%‰\p{{Sc}}]|°[CF]?))?"
+_LETTER = rf"[\w--[_{UNSPACED}]]"
+_MAY_HAVE_A_VALUE = regex.compile(rf"\d|\b{ROMAN}")
+_BEFORE_A_VALUE = regex.compile(r"(?r)(?:(?<![\w)\]%])[-+−±~≈<>≤≥#]|(?<!\S)%)?(?:\p{Sc} ?)?")  # matched from the right
+_AFTER_A_VALUE = regex.compile(r"\p{No}*+(?: ?(?:[%‰\p{Sc}](?! ?\d(?<=\p{Sc}\d))|°[CF]?))?")
+_SPACED_SIGN = regex.compile(r"(?r)(?<=\p{L} )[-−+] ")
+
+
+def _value_spans(values: Values, sentence: str) -> Iterator[Span]:
+    done = 0
+    for found in outside_verbatim(values.pattern, sentence):
+        start, end = found.start(), values.extent(found)
+        if found.groupdict().get("hour"):
+            yield Span("hour", start, end)
+        elif start < end:
+            start = _BEFORE_A_VALUE.match(sentence, done, start).start()  # type: ignore[union-attr]
+            end = _AFTER_A_VALUE.match(sentence, end).end()  # type: ignore[union-attr]
+            is_measure = regex.search(r"\d[.,]\d|[%°]", sentence[start:end])  # before a plain number, it is a dash
+            if is_measure and (sign := _SPACED_SIGN.match(sentence, done, start)):
+                start = sign.start()
+            yield Span("number", start, end)
+        done = end
+
+# %% ../../nbs/library/running_text/spans.ipynb #116a7a68
+def _joins(sentence: str, last: Span, span: Span) -> bool:
+    "Are two spans one? Words that follow each other are, such as a first and a last name. So are lists of numbers."
+    gap = sentence[last.end : span.start]
+    if last.kind != span.kind or span.kind == "hour":
+        return False
+    if span.kind == "number" and gap == ", ":
+        return ", " in sentence[last.start : last.end] or bool(regex.match(r", \d", sentence[span.end : span.end + 3]))
+    return gap == "" or gap in {"word": (" ", "-"), "number": (" ", "/")}.get(span.kind, ())
 
 
 class SpanFinder:
     "Finds the spans for a model that can read the `known` characters."
 
-    def __init__(self, known: Set[str]) -> None:
+    def __init__(self, known: Set[str], values: Values) -> None:
+        self._values = values
         ours = regex.escape("".join(sorted(known)))
-        unknown = rf"[[\w\p{{S}}\p{{N}}&@#§%‰\p{{Co}}\p{{Cn}}]--[|_{ours}]]"
-        kinds = {
-            "number": rf"(?<!{_LETTER})(?:{_AMOUNT}(?:(?:, {_AMOUNT}){{2,}}|(?: {_AMOUNT})*)(?!{_LETTER})"
-            rf"|(?>[{_LETTER}--\d]+)\d{_LETTER}*+)",
-            "digits": r"\d+",
-            "word": rf"(?:(?<!{_LETTER})[{_LETTER}&&[{ours}]--\d]*+)?{unknown}(?:{unknown}|{_LETTER})*+",
-            "mark": rf"[^\s{ours}]",
-        }
-        self._pattern = regex.compile("|".join(f"(?P<{kind}>{x})" for kind, x in kinds.items()), regex.VERSION1)
-        self._unusual = regex.compile(rf"\d|[^\s{ours}]")
+        unknown = rf"[[\w\p{{S}}\p{{N}}&@#§%‰\p{{Co}}\p{{Cn}}]--[\d|_{ours}]]"
+        word = rf"(?:(?<!{_LETTER})[{_LETTER}&&[{ours}]--\d]*+)?{unknown}(?:{unknown}|[{_LETTER}--\d])*+"
+        self._unreadable = regex.compile(rf"(?P<word>{word})|(?P<mark>[^\s\d{ours}])", regex.VERSION1)
+        self._has_unreadable = regex.compile(rf"[^\s\d{ours}]")
 
     def __call__(self, sentence: str) -> list[Span]:
-        "In order. Words that follow each other, such as a first and a last name, are one span."
-        found = list(VERBATIM.finditer(sentence)) if _MAY_HAVE_VERBATIM.search(sentence) else []
-        if self._unusual.search(sentence):
-            found += outside_verbatim(self._pattern, sentence)
+        "In order. Two that overlap are one, of the kind that starts first."
+        found = []
+        if _MAY_HAVE_VERBATIM.search(sentence):
+            found += [Span(str(x.lastgroup), *x.span(), is_verbatim=True) for x in VERBATIM.finditer(sentence)]
+        if _MAY_HAVE_A_VALUE.search(sentence):
+            found += _value_spans(self._values, sentence)
+        if self._has_unreadable.search(sentence):
+            found += [Span(str(x.lastgroup), *x.span()) for x in outside_verbatim(self._unreadable, sentence)]
         spans: list[Span] = []
-        for span in (Span(str(x.lastgroup), *x.span()) for x in sorted(found, key=lambda x: x.start())):
-            gap = sentence[spans[-1].end : span.start] if spans and spans[-1].kind == span.kind else None
-            if gap == "" or (span.kind == "word" and gap in (" ", "-")):
-                span = span._replace(start=spans.pop().start)
-            spans.append(span)
+        for span in sorted(found, key=lambda span: span.start):
+            if spans and span.start < spans[-1].end:
+                spans[-1] = spans[-1]._replace(end=max(span.end, spans[-1].end))
+            elif spans and _joins(sentence, spans[-1], span):
+                spans[-1] = spans[-1]._replace(end=span.end, is_verbatim=span.is_verbatim or spans[-1].is_verbatim)
+            else:
+                spans.append(span)
         return spans

@@ -17,7 +17,7 @@ from ..inference.translator import Translator, translate_blocks
 from ..metrics.files import ScoringOptions, score_systems
 from ..models.decoding import Decoding
 from ..report.page import say_if_unfinished
-from ..running_text.path import TextHandling
+from ..running_text.pieces import TextHandling
 from .migration import live_manifest, published_manifest
 from .run_folder import early_models
 

@@ -21,6 +21,7 @@ from ..stages.training import MakeObjective
 from ..systems.base_models import BaseModels
 from ..systems.table import SYSTEMS, System, TrainedModel, for_recipe, objective_system
 from ..text.corpus import HeldOut
+from ..text.languages import base_language
 
 # %% ../../nbs/library/runs/plan.ipynb #9a50bf17
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def _evaluation(plan: Plan, model: TrainedModel, split: str) -> Evaluation:
         inputs["ter"] = False
     if model.direction != plan.direction:
         held_out, language = held_out.flipped(), plan.corpus.source
-    if has_own_tokenizer(language):
+    if has_own_tokenizer(language) or base_language(language) == "ro":
         bleu_metric(language)  # refuses now, not after the training, if an extra is missing
         inputs["language"] = language
     name = f"{split}.{model.stage.system}.{model.direction}.seed{model.seed}"

@@ -34,7 +34,7 @@ from .recipe_files import Changes, Context, parse_changes
 from .run_folder import claim, stored_format
 from .setting_names import setting_name
 from .settings_read import check_changes_are_read, differing_settings
-from .sizing import estimated_tokens, sizes
+from .sizing import alphabet_size, estimated_tokens, sizes
 from .workspace import find_workspace
 from ..stages.training import MakeObjective
 from ..systems.base_models import check_monolingual
@@ -150,7 +150,12 @@ def recipe_of(request: Request, corpus: Corpus | None = None) -> Recipe:
     recipe = load(context := Context(stored_format(request.run_dir)))
     if not corpus:
         return recipe
-    return load(context._replace(sizes=lambda: sizes(recipe, estimated_tokens(corpus), _began_on_gpu(request))))
+
+    def sized() -> dict[str, dict[str, Any]]:
+        letters = alphabet_size(corpus) if context.run_format >= 3 else 0  # an older run keeps its vocabulary
+        return sizes(recipe, estimated_tokens(corpus), _began_on_gpu(request), letters)
+
+    return load(context._replace(sizes=sized))
 
 
 def _keeps_an_earlier_recipe(request: Request, recipe: Recipe) -> bool:

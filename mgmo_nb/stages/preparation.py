@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.files import read_json, write_json, write_lines
-from ..core.messages import MgmoError, say
+from ..core.messages import MgmoError, say, warn
 from ..core.progress import metered
 from ..pipeline.stage import Job
 from ..text.augmentation import augmented, spliced
@@ -47,6 +47,12 @@ def prepare(job: Job, corpus: Corpus, cleaning: CleaningSettings, tokenizer: Tok
     for tally in tallies:
         if tally.kept == 0:
             raise MgmoError(f"{tally} Check the files, and the recipe's [cleaning] section.")
+    if (pairs_tally := tallies[0]).dropped.total() > 0.3 * (read := pairs_tally.kept + pairs_tally.dropped.total()):
+        reason, count = pairs_tally.dropped.most_common(1)[0]
+        warn(
+            f"Cleaning dropped {pairs_tally.dropped.total() / read:.0%} of the training pairs, {count:,} of them for"
+            f" {reason}. Check the files, tokenizer.vocab_size, and the recipe's [cleaning] section."
+        )
     notes = list(map(str, tallies))
     say("\n".join(notes))
 

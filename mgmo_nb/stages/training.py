@@ -36,7 +36,7 @@ from ..nat_model import CMLM, CMLMLoss
 from ..objectives.cross_entropy import CrossEntropyLoss
 from ..objectives.objective import Objective
 from ..pipeline.stage import Job, distributed
-from ..running_text.path import RAW
+from ..running_text.pieces import RAW
 from .preparation import PreparedData
 from .sections import CrossEntropySettings, FinetuneSettings
 from ..text.shortlist import build_shortlist, merged

@@ -13,11 +13,12 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+import regex
 
 from ..core.settings import Settings, setting
 from .shortlist import incidence
 from .store import TokenStore
-from .tokenizer import NUMBER, Tokenizer, placeholders_in_turn
+from .tokenizer import NUMBER, UNSPACED, Tokenizer, placeholders_in_turn
 
 # %% ../../nbs/library/text/augmentation.ipynb #a0a291d7
 _Words = Sequence[str]
@@ -73,12 +74,29 @@ class AugmentationSettings(Settings):
     )
 
 
-_WORD = re.compile(rf" ?(?:{NUMBER}|\w+|\S)")  # with the space before it, so that joining words gives the text back
+_UNSPACED = regex.compile(rf"[{UNSPACED}]")
+_WORD = regex.compile(rf" ?(?:{NUMBER}|[{UNSPACED}]+|[\w--[{UNSPACED}]]+|\S)", regex.VERSION1)
+
+
+def _words(text: str, tokenizer: Tokenizer) -> list[str]:
+    """Each word with the space before it, so that joining the words gives the text back.
+
+    In a script without spaces, each subword counts as a word.
+    """
+    words = []
+    for word in _WORD.findall(text):
+        if not _UNSPACED.search(word):
+            words.append(word)
+            continue
+        parts = list(filter(None, (tokenizer.decode([token]) for token in tokenizer.encode(word))))
+        parts = parts if "".join(parts) == word.strip() else list(word.strip())  # a rare letter is spelt in bytes
+        words += [" " * word.startswith(" ") + parts[0], *parts[1:]]
+    return words
 
 
 def _keys(words: Sequence[str]) -> list[str]:
-    "Words as they are compared: in lower case, and a number by its digits alone."
-    return [re.sub(r"\D", "", word) or word.strip().lower() for word in words]
+    "Words as they are compared: in lower case, and a number by the values of its digits alone."
+    return ["".join(str(int(digit)) for digit in re.findall(r"\d", word)) or word.strip().lower() for word in words]
 
 
 class _Pair(NamedTuple):
@@ -102,9 +120,9 @@ class _Pair(NamedTuple):
 
 def _is_whole(words: list[str], span: range) -> bool:
     "Does the span start a word and end one? The `l` of `l'eau` does not."
-    starts = span.start == 0 or words[span.start].startswith(" ")
+    starts = span.start == 0 or words[span.start].startswith(" ") or bool(_UNSPACED.match(words[span.start]))
     ends = words[span.stop : span.stop + 1] not in (["'"], ["’"], ["-"])
-    return starts and ends and words[span.start][-1].isalnum()
+    return starts and ends and bool(regex.match(r"\w", words[span.start][-1]))
 
 # %% ../../nbs/library/text/augmentation.ipynb #cda7fabd
 def _kind_for(pair: _Pair, i: int, rng: random.Random) -> str:
@@ -113,18 +131,25 @@ def _kind_for(pair: _Pair, i: int, rng: random.Random) -> str:
     if re.fullmatch(NUMBER, word):
         return "number" if _keys([word]) == _keys([translation]) else ""
     is_name = word == translation and word.istitle() and len(word) > 2
-    chance = 0.6 if is_name else 0.06 * (len(word) > 4)
+    is_long = len(translation if _UNSPACED.match(word) else word) > 4
+    chance = 0.6 if is_name else 0.06 * is_long
     return "word" if rng.random() < chance else ""
+
+
+_ENDING = re.compile("[a-zè]{1,3}")
 
 
 def _with_placeholders(pair: _Pair, rng: random.Random) -> tuple[str, str]:
     source, target = list(pair.source), list(pair.target)
     placeholders = placeholders_in_turn(first=rng.randrange(20))  # so that all of them are learned alike
     for i, j in pair.links.items():
-        if kind := _kind_for(pair, i, rng):
+        if source[i] and target[j] and (kind := _kind_for(pair, i, rng)):
             placeholder = next(placeholders[kind])
             source[i] = source[i].replace(source[i].strip(), placeholder)
             target[j] = target[j].replace(target[j].strip(), placeholder)
+            endings = "".join(source[i + 1 : i + 2]), "".join(target[j + 1 : j + 2])
+            if kind == "number" and endings[0] != endings[1] and all(map(_ENDING.fullmatch, endings)):
+                source[i + 1] = target[j + 1] = ""  # 21e and 21st are one value, and one placeholder
     phrases = filter(None, [pair.random_phrase(rng) for _ in range(min(3, len(source) // 4))])
     for phrase in islice(phrases, 2):
         opening = next(placeholders["mark"]) if phrase[0].start and rng.random() < 0.75 else ""
@@ -158,7 +183,7 @@ def augmented(store: TokenStore, tokenizer: Tokenizer, share: float) -> Iterator
     "New pairs, as text, from about a `share` of those in the store. The same store always gives the same."
 
     def words_of(ids: list[np.ndarray]) -> list[list[str]]:
-        return [_WORD.findall(tokenizer.decode(side.tolist())) for side in ids]
+        return [_words(tokenizer.decode(side.tolist()), tokenizer) for side in ids]
 
     aligner = _WordAligner([_keys(side) for side in words_of(ids)] for ids in store.sample(_MOST_COUNTED))
     rng = random.Random(0)

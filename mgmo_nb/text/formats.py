@@ -24,11 +24,13 @@ from .entries import read_json_lines, read_parquet, read_tmx
 from .languages import labels_for
 from .lines import check_encoding, in_chunks, read_blocks, read_lines, stream_blocks
 from .tables import WORKBOOKS, csv_rows, open_table, tsv_rows, workbook_rows
+from .test_sets import read_test_set
 
 # %% ../../nbs/library/text/formats.ipynb #06881882
 Reader = Callable[[], Iterable[Any]]  # of rows: tuples with a sentence for each language
-_NOT_READ = {".docx", ".pdf", ".xml", ".sgm", ".zip", ".tar", ".tgz"}
-_EXPECTED = "Expected plain text, or a .tsv, .csv, .xlsx, .tmx, .jsonl or .parquet file"
+_NOT_READ = {".docx", ".pdf", ".zip", ".tar", ".tgz", ".po", ".pot", ".mo", ".xliff", ".xlf", ".sdlxliff"}
+_TEST_SETS = (".xml", ".sgm", ".sgml")
+_EXPECTED = "Expected plain text, or a .tsv, .csv, .xlsx, .tmx, .jsonl or .parquet file, or WMT's .xml or .sgm"
 
 
 def _matching(name: str) -> list[Path]:
@@ -52,13 +54,19 @@ def _unpacked(name: str) -> str:
     return path.stem if path.suffix in COMPRESSED else path.name
 
 
-def _side_of(prefix: str, language: str) -> list[Path]:
+def _side_of(prefix: str, language: str, other: str) -> list[Path]:
+    "The file `PREFIX.LANGUAGE`; or else one whose code names a region too, such as `PREFIX.zh_CN`."
     if found := find_files(f"{prefix}.{language}") or find_files(f"{prefix}.{language}.gz"):
         return found
     start = Path(prefix).expanduser()
-    names = [f"{start.name}.{language}{ending}".lower() for ending in ("", ".txt")]
     beside = sorted(start.parent.glob(f"{glob.escape(start.name)}.*")) if start.name else []
-    return [path for path in beside if _unpacked(path.name) in names and path.is_file()]
+    labels = {path: _unpacked(path.name)[len(start.name) + 1 :] for path in beside if path.is_file()}
+    labels = {path: re.sub(r"\.(txt|xml|sgml?)$", "", label) for path, label in labels.items()}
+    spelt_so = [path for path, label in labels.items() if label == language.lower()]
+    same_language = [
+        path for path, x in labels.items() if re.fullmatch(r"[a-z]{2,3}[-_]\w+", x) and labels_for(language, [x])
+    ]
+    return spelt_so or [path for path in same_language if not labels_for(other, [re.split("[-_]", labels[path])[1]])]
 
 
 def is_table(path: Path) -> bool:
@@ -68,8 +76,8 @@ def is_table(path: Path) -> bool:
 
 
 def is_document(path: Path) -> bool:
-    "Does the ending name a format that we do not read?"
-    return Path(_unpacked(path.name)).suffix in _NOT_READ
+    "Does the ending name a format that is neither plain text nor a table?"
+    return Path(_unpacked(path.name)).suffix in {*_NOT_READ, *_TEST_SETS}
 
 # %% ../../nbs/library/text/formats.ipynb #61437d8a
 def prefixes_like(pattern: str, languages: Sequence[str]) -> list[str]:
@@ -82,7 +90,8 @@ def prefixes_like(pattern: str, languages: Sequence[str]) -> list[str]:
 
 def find_aligned(name: str, languages: Sequence[str]) -> list[list[Path]]:
     "The source's files and the target's, for a name that is their prefix, or is `SOURCE_FILE,TARGET_FILE`."
-    sides = [_side_of(name, language) for language in languages]
+    sides = [_side_of(name, *own) for own in (languages, languages[::-1])]
+    sides[1] = [path for path in sides[1] if path not in sides[0]]
     if all(sides) or find_files(name):
         return sides
     for comma in re.finditer(",", name):  # a path may hold commas of its own
@@ -116,6 +125,8 @@ def _open(path: Path, languages: Sequence[str], columns: Sequence[str], data: Da
     if ending in _NOT_READ:
         raise MgmoError(f"{path}: {ending} files are not read. {_EXPECTED}.")
     check_encoding(path, data.encoding)
+    if ending in _TEST_SETS:
+        return read_test_set(path, languages, columns, data.encoding).copy
     if ending in (".jsonl", ".ndjson", ".json"):
         return partial(read_json_lines, path, fields, data.encoding)
     if ending == ".csv":

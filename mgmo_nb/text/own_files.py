@@ -20,8 +20,27 @@ import numpy as np
 from ..core.messages import MgmoError, say, warn
 from .data_settings import DataSettings
 from .detokenizing import detokenizers
-from .formats import Reader, find_aligned, find_files, is_table, open_files, prefixes_like
-from .lines import MAX_SCORED, Pair, PairReader, check_encoding, find_misalignment, normalize, read_pairs
+from mgmo_nb.text.formats import (
+    Reader,
+    find_aligned,
+    find_files,
+    is_document,
+    is_table,
+    open_files,
+    prefixes_like,
+    read_sentences,
+)
+from mgmo_nb.text.lines import (
+    MAX_SCORED,
+    Pair,
+    PairReader,
+    align,
+    check_encoding,
+    find_misalignment,
+    normalize,
+    read_lines,
+)
+from .test_sets import without_talk_tags
 
 # %% ../../nbs/library/text/own_files.ipynb #6b9ddd51
 def checked(read: PairReader, name: str) -> PairReader:
@@ -33,13 +52,21 @@ def checked(read: PairReader, name: str) -> PairReader:
     return read
 
 
+def _one_side(path: Path, language: str, data: DataSettings) -> Callable[[], Iterable[str]]:
+    "One of two aligned files. In plain text, a tab is part of its sentence."
+    if is_document(path):
+        return read_sentences(path, language, encoding=data.encoding).copy
+    check_encoding(path, data.encoding)
+    return partial(read_lines, path, data.encoding)
+
+
 def _as_written(name: str, data: DataSettings) -> PairReader:
     languages = data.source, data.target
     sides = find_aligned(name, languages)
     if len(sides[0]) == len(sides[1]) == 1:
-        for (path,) in sides:
-            check_encoding(path, data.encoding)
-        return checked(partial(read_pairs, sides[0][0], sides[1][0], data.encoding), name)
+        paths = [path for (path,) in sides]
+        source, target = (_one_side(path, language, data) for path, language in zip(paths, languages, strict=True))
+        return checked(without_talk_tags(lambda: align(source(), target(), paths), name), name)
     if all(sides):
         raise MgmoError(f"{name} matches several aligned files. Join them into one for each language.")
     if not (paths := find_files(name)):

@@ -184,9 +184,9 @@ def open_table(
     return lambda: _read(path, (row for row in rows() if row[0] >= start or not title), languages, layout, keep_blank)
 
 # %% ../../nbs/library/text/tables.ipynb #ee7d8a48
-def _quoted_rows(path: Path, encoding: str, delimiter: str, skip: int = 0) -> Iterator[_Row]:
+def _quoted_rows(path: Path, encoding: str, delimiter: str, skip: int = 0, escape: str | None = None) -> Iterator[_Row]:
     lines = (line.replace("\r", " ") + "\n" for line in islice(read_lines(path, encoding), skip, None))
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
+    reader = csv.reader(lines, delimiter=delimiter, strict=True, escapechar=escape)
     try:
         for cells in reader:
             yield skip + reader.line_num, [cell.replace("\n", " ") for cell in cells]
@@ -219,8 +219,25 @@ def _is_from_a_spreadsheet(path: Path, encoding: str) -> bool:
     return not row and (doubled or (is_utf16 and all_needed))
 
 
+_IN_QUOTES = re.compile(r'(?:(?:"(?:[^"\\]|""|\\.)*+"|[\d.]*+|NA)(?:\t|$))+')
+
+
+def _all_in_quotes(path: Path, encoding: str) -> _Rows | None:
+    'The rows, if every cell of text is in quotes. R writes a quote as \\", and no header above its row names.'
+    top = list(filter(None, islice(read_lines(path, encoding), 1000)))
+    if len(top) < 2 or not all('"' in line and _IN_QUOTES.fullmatch(line) for line in top):
+        return None
+    escape = "\\" if any(re.search(r'\\"(?!\t|$)', line) for line in read_lines(path, encoding)) else None
+    rows = partial(_quoted_rows, path, encoding, "\t", escape=escape)
+    (start, header), (_, first) = islice((row for row in rows() if row[1]), 2)
+    has_row_names = len(first) == len(header) + 1 and first[0].isdecimal()
+    return lambda: ((number, [""] * (has_row_names and number == start) + cells) for number, cells in rows())
+
+
 def tsv_rows(path: Path, encoding: str = "utf-8", quoted: bool = False) -> _Rows:
     "The rows of a file with tabs between its cells."
+    if in_quotes := _all_in_quotes(path, encoding):
+        return in_quotes
     if quoted or _is_from_a_spreadsheet(path, encoding):
         return partial(_quoted_rows, path, encoding, "\t")
 
@@ -229,8 +246,6 @@ def tsv_rows(path: Path, encoding: str = "utf-8", quoted: bool = False) -> _Rows
 
     top = [(number, cell) for number, cells in islice(rows(), 1000) for cell in cells if cell]
     suspects = [number for number, cell in top if re.fullmatch(r'"[^"]*(""[^"]*)+"', cell)]
-    if all(re.fullmatch(r'".*"|[\d.]*', cell) for _, cell in top):
-        suspects = [number for number, cell in top if '"' in cell]
     if suspects:
         warn(f"{path}, line {suspects[0]}: quotes are read as text. If a spreadsheet added them, set data.quoted=true.")
     return rows

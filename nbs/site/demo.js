@@ -27,10 +27,11 @@ function token({ text, probability, isRepeat }) {
 /** A model's translation. Below a CMLM's stand its tokens, as it wrote them. */
 async function translationCard(name, translator, text) {
   const started = performance.now();
-  const { line, tokens } = await translator.translate(text);
+  const { line, tokens, lost } = await translator.translate(text);
   const facts = `${translator.about.bleu.toFixed(1)} BLEU on Europarl · ${(performance.now() - started).toFixed(0)} ms`;
   const asWritten = tokens.length ? [element("p", "tokens", ...tokens.flatMap(token))] : [];
-  const content = [element("b", "", TITLES[name]), element("p", "translation", line), ...asWritten];
+  const dropped = lost.length ? [element("p", "dropped", `The model dropped: ${lost.join(", ")}`)] : [];
+  const content = [element("b", "", TITLES[name]), element("p", "translation", line), ...dropped, ...asWritten];
   return element("div", `result ${name}`, ...content, element("small", "", facts));
 }
 
@@ -58,7 +59,9 @@ async function show(loaded) {
 }
 
 function fail(error) {
-  status.textContent = `A model could not run in this browser (${error.message}).`;
+  const isTooLong = error instanceof RangeError;
+  if (isTooLong) results.replaceChildren();
+  status.textContent = isTooLong ? error.message : `A model could not run in this browser (${error.message}).`;
 }
 
 async function start() {

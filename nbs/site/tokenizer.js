@@ -1,5 +1,5 @@
 // The package's Tokenizer, for a browser: byte-pair encoding with SentencePiece's rules.
-import { normalize, wordsOf } from "./strings.js";
+import { normalize } from "./running_text.js";
 
 const FIRST_BYTE = 5; // after the five controls
 const FIRST_SUBWORD = FIRST_BYTE + 256;
@@ -22,7 +22,7 @@ export class Tokenizer {
   /** The ids of a text. A literal ▁ is spelt in bytes, or it would come back as a space. */
   encode(text) {
     const encodeWord = (word) => ` ${word}`.split(this.atSpelt).flatMap((part) => this.spelt.get(part) ?? this.#merge(part));
-    return wordsOf(normalize(text)).flatMap(encodeWord);
+    return normalize(text).split(" ").filter(Boolean).flatMap(encodeWord);
   }
 
   /** One line of text, in which a placeholder is the character that `encode` takes for it. */

@@ -9,15 +9,6 @@ export async function fetched(path) {
   return response;
 }
 
-let splitter;
-/** The sentencex library's `segment`. It is large, so it is fetched only for a text that needs it. */
-function loadSegment() {
-  return (splitter ??= import(here("../site_libs/sentencex-wasm/sentencex_wasm.js")).then(async (library) => {
-    await library.default();
-    return library.segment;
-  }));
-}
-
 export class Translator {
   static async load(name, tokenizer) {
     const [runtime, about, weights] = await Promise.all([
@@ -27,7 +18,7 @@ export class Translator {
     ]);
     runtime.env.wasm.numThreads = 1; // more would need headers that a static host does not send
     const session = await runtime.InferenceSession.create(weights);
-    const path = new TextPath(tokenizer, about, loadSegment);
+    const path = new TextPath(about);
     return Object.assign(new Translator(), { runtime, session, about, tokenizer, path });
   }
 
@@ -44,20 +35,38 @@ export class Translator {
     return { ids: Array.from(output.ids.data, Number).filter(Boolean), logProbs: output.log_probs?.data }; // 0 is padding
   }
 
-  /** The `line` that Python gives for a text, and a CMLM's `tokens` before any is dropped. */
+  /** One sentence's translation, the spans that the model dropped, and a CMLM's tokens before any is removed. */
+  async #translateSentence(sentence, hideAll) {
+    const { read, hidden } = this.path.hide(sentence, hideAll);
+    if (!/\p{L}/u.test(read)) return { ...this.path.restore(read, hidden), tokens: [] };
+    const addsStop = read.split(" ").length <= 4 && /[\p{L}\d]$/u.test(read); // or the model may not know where to end
+    const source = this.tokenizer.encode(addsStop ? `${read}.` : read);
+    if (source.length > this.about.max_tokens) throw new RangeError("A sentence is too long for this page. Split it.");
+    const { ids, logProbs } = await this.#generate(source);
+    const repeats = this.tokenizer.repeats(ids, source);
+    const output = this.tokenizer.decode(ids.filter((_, at) => !repeats[at]));
+    const tokens = (logProbs ? this.tokenizer.texts(ids) : []).map((text, at) => ({
+      text: this.tokenizer.isPlaceholder(text) ? (hidden.get(text) ?? "") : text,
+      probability: Math.exp(logProbs[at]),
+      isRepeat: repeats[at],
+    }));
+    return { ...this.path.restore(addsStop ? output.replace(/\.$/u, "") : output, hidden), tokens };
+  }
+
+  /** The translation of a text, line by line. A sentence that loses a number is tried once more. */
   async translate(text) {
-    const pieces = await this.path.pieces(text);
-    const written = [];
-    const tokens = [];
-    for (const piece of pieces) {
-      const { ids, logProbs } = piece.source ? await this.#generate(piece.ids) : { ids: [] };
-      const repeats = this.tokenizer.repeats(ids, piece.ids ?? []);
-      written.push(piece.source ? this.path.finish(piece, this.tokenizer.decode(ids.filter((_, at) => !repeats[at]))) : "");
-      for (const [at, own] of logProbs ? this.tokenizer.texts(ids).entries() : []) {
-        const shown = this.tokenizer.isPlaceholder(own) ? (piece.hidden.find((span) => span.standIn === own)?.text ?? "") : own;
-        tokens.push({ text: shown, probability: Math.exp(logProbs[at]), isRepeat: repeats[at] });
+    const lines = [];
+    const all = [];
+    for (const line of text.split("\n")) {
+      const sentences = [];
+      for (const sentence of this.path.sentences(line)) {
+        const first = await this.#translateSentence(sentence, false);
+        const second = first.lost.length ? await this.#translateSentence(sentence, true) : first;
+        sentences.push(second.lost.length < first.lost.length ? second : first);
       }
+      lines.push(sentences.map((sentence) => sentence.line).join(" "));
+      all.push(...sentences);
     }
-    return { line: this.path.join(pieces, written), tokens };
+    return { line: lines.join("\n"), tokens: all.flatMap((x) => x.tokens), lost: all.flatMap((x) => x.lost) };
   }
 }

@@ -20,8 +20,8 @@ def test_an_nbest_list_is_sorted_and_holds_the_translation(system):
     assert lists[1] == []
     for source, own in zip(FRENCH[::2], lists[::2], strict=True):
         texts, scores = zip(*own, strict=True)
-        assert 2 <= len(set(texts)) == len(texts) <= 5 and list(scores) == sorted(scores, reverse=True)
-        assert translator.translate([source], raw=True)[0] in texts[: 5 if system == "best" else 1]
+        assert 2 <= len(set(texts)) == len(texts) <= 5 and list(scores[1:]) == sorted(scores[1:], reverse=True)
+        assert translator.translate([source]) == [texts[0]]
         assert [text for text, _ in translator.nbest([source], 5)[0]] == list(texts)
 
 
@@ -62,3 +62,11 @@ def test_the_command_gives_lists_and_scores_in_one_form(tmp_path):
     assert "has 1 lines but" in mgmo("translate", name, "--score-reference", given, stdin="Un.", ok=False)
     assert "goes alone" in mgmo("translate", name, "--nbest", 2, "--protect", ok=False)
     assert "input too" in mgmo("translate", name, "--score-reference", given, "-o", given, ok=False)
+
+
+@pytest.mark.parametrize("system", ["cmlm", "mgmo", "best", "teacher"])
+def test_the_first_entry_is_the_translation(system):
+    translator = Translator.load(f"europarl-fr-en-{system}", "cpu")
+    lines = ["Le débat est clos.", "Cela coûte 83,20 € par an. Merci", "Nous devons agir ensemble dans ce domaine."]
+    for raw in (False, True):
+        assert [own[0].text for own in translator.nbest(lines, 8, raw=raw)] == translator.translate(lines, raw=raw)

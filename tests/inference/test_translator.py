@@ -11,7 +11,7 @@ from mgmo_nb.core.messages import MgmoWarning
 from mgmo_nb.inference.translator import translate_blocks
 from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.transformer import Output
-from mgmo_nb.running_text.path import TextHandling
+from mgmo_nb.running_text.pieces import TextHandling
 from mgmo_nb.text.lines import normalize
 from mgmo_nb.text.tokenizer import FIRST_TOKEN, MASK, Tokenizer
 

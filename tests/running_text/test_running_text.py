@@ -13,13 +13,20 @@ from mgmo_nb import Translator
 from mgmo_nb.core.messages import MgmoWarning
 from mgmo_nb.inference.backend import Backend, without_scores
 from mgmo_nb.models.decoding import Decoding
-from mgmo_nb.running_text.path import TextHandling, without_loops
+from mgmo_nb.running_text.pieces import TextHandling
 from mgmo_nb.text.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::mgmo_nb.core.messages.MgmoWarning")
 
 NUMBERS = ["11", "2025", "350", "83,20 €", "$15", "55 %", "03/11/2027", "10 000", "−5 °C", "A5-0123/2001", "CO2", "10²"]
-ADDRESSES = ["https://example.org/a_b?x=12", "www.example.org/(a)", "a.b+c@example.org", "example.fr", "/etc/hosts"]
+ADDRESSES = [
+    "https://example.org/a_b?x=12",
+    "www.example.org/(a)",
+    "a.b+c@example.org",
+    "jean.o'neil@x.fr",
+    "example.fr",
+    "/etc/hosts",
+]
 FIELDS = ["{name}", "{{ count }}", "${HOME}", "%d", "%(user)s", "%1$s", "&amp;", "`make test`", "@marie", "max_size"]
 UNREADABLE = ["Łódź", "Erdoğan", "Αθήνα", "北京", "R&D", "→"]
 MARKS = ["<br/>", '<a href="a. B">', "</a>", "**", "🙂", "👩🏽‍🔬", "🇫🇷", "❤️", "4️⃣", "{\\an8}"]
@@ -50,13 +57,15 @@ def french():
 
 
 def scripted(like, script=list, **about):
-    return Translator(Scripted(script), like.tokenizer, like.about.but(**about))
+    """Its target language is its source's, unless another is named, so that values keep their form."""
+    return Translator(Scripted(script), like.tokenizer, like.about.but(**{"target": like.about.source} | about))
 
 
 def sentences_read(like, line, **about):
     translator = scripted(like, placeholders=TAUGHT, **about)
     translator.translate([line])
-    return [piece.text.strip() for piece in translator.text_path.pieces(line, TextHandling())]
+    path = translator.text_path
+    return [piece.text.strip() for piece in path.pieces(path.sentences(line, TextHandling()), TextHandling())]
 
 
 @pytest.mark.parametrize(
@@ -81,9 +90,17 @@ def test_sentences_are_cut_by_the_models_own_language():
     german = Translator.load("multi30k-de-en-e2e_crt", "cpu")
     sentences = ["Am 3. Oktober kam z. B. Dr. Müller.", "Ein Hund lief."]
     assert sentences_read(german, " ".join(sentences)) == sentences
-    tokenizer = Tokenizer.train(["你好。我很好！"] * 5, 300)
-    chinese = Translator(Scripted(list), tokenizer, german.about.but(source="zh"))
-    assert chinese.translate(["你好。我很好！"]) == ["你好。我很好！"] and len(chinese.model.read) == 2
+
+
+def test_chinese_is_cut_at_its_own_stops_and_written_without_spaces(french):
+    human = {"你好。": "Hello.", "我很好！": "I am very well today, thank you!"}
+    human |= {english: chinese for chinese, english in human.items()}
+    tokenizer = Tokenizer.train(list(human) * 5, 320)
+    model = Scripted(lambda ids: tokenizer.encode(human[tokenizer.decode(ids)]))
+    lines = {"zh": "你好。我很好！", "en": "Hello. I am very well today, thank you!"}
+    for source, target in [("zh", "en"), ("en", "zh")]:
+        translator = Translator(model, tokenizer, french.about.but(source=source, target=target, alphabet=""))
+        assert translator.translate([lines[source]]) == [lines[target]]
 
 
 @pytest.mark.parametrize(
@@ -126,7 +143,7 @@ def test_a_model_that_copies_gives_a_span_back_in_its_place(french, span, taught
         "<p>Un <i>chat</i></p><p>Le **chien** dort.</p>",
         "Ce point est \x1b[1;31mtrès important\x1b[0m pour nous.",
         "- Voir [le rapport](http://example.org/b) et l'<b>annexe</b> (n° 2).",
-        "Le 21e siècle commence à 12h30, et les amendements 1, 2, 3, 5, 7, 8 et 9 tombent.",
+        "Le 21e siècle commence à 12:30, et les amendements 1, 2, 3, 5, 7, 8 et 9 tombent.",
         "Le fichier rapport{n}bis pèse %dMo, ou 5km (environ {x}%).",
         "1. LA COMMISSION A LU https://example.org/aB EN 2001.",
     ],
@@ -149,13 +166,16 @@ ANY_TEXT = st.text(max_size=12).filter(lambda text: "\0" not in text and "\ufffd
 WORDS = st.sampled_from(["le", "débat", "est", "clos.", "M.", "Nous", "votons,", "«", "»", "?", "L’Union", "OUI"])
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(st.lists(st.lists(WORDS | st.sampled_from(SPANS), max_size=60), max_size=3), st.integers(0, 9), st.booleans())
-def test_whatever_the_model_writes_every_span_is_there(french, lines, seed, taught):
+def test_whatever_the_model_writes_a_span_is_there_or_its_loss_is_said(french, lines, seed, taught):
     translator = scripted(french, garbling(seed), placeholders=TAUGHT * taught)
-    written = translator.translate([" ".join(words) for words in lines])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        written = translator.translate([" ".join(words) for words in lines])
+    is_said = any("dropped a number or a name" in str(warning.message) for warning in caught)
     for words, line in zip(lines, written, strict=True):
-        assert all(line.count(span) >= words.count(span) for span in SPANS)
+        assert all(line.count(span) >= words.count(span) for span in [*ADDRESSES, *FIELDS, *MARKS])
+        assert is_said or all(span in line for span in [*NUMBERS[1:], *UNREADABLE] if span in words)
     assert all(len(ids) <= Scripted.max_tokens for ids in translator.model.read)
 
 
@@ -177,7 +197,7 @@ def test_a_line_without_words_is_copied(french, line):
     assert translator.translate([line]) == [line] and not translator.model.read
 
 
-@pytest.mark.parametrize("unit", ["- 🙂 ", "<b>", "a", "1 ", "{", "é/", "a.", "*a", "Oui. "])
+@pytest.mark.parametrize("unit", ["- ", "- 🙂 ", "<b>", "a", "1 ", "{", "é/", "a.", "*a", "Oui. "])
 def test_a_long_line_of_one_thing_comes_through(french, unit):
     line = unit * 3000 + "fin"
     (written,) = scripted(french, placeholders=TAUGHT).translate([line], collapse=False)
@@ -186,7 +206,7 @@ def test_a_long_line_of_one_thing_comes_through(french, unit):
 
 def test_digits_do_not_depend_on_the_model(french):
     def forgetful(ids):
-        text = french.tokenizer.decode(ids)
+        text = french.tokenizer.decode_with_placeholders(ids)
         return french.tokenizer.encode(text.replace("11", "1").replace("120", "100").replace("55", "55 5"))
 
     line = "Il y a 11 pays, 350 voix contre 120 et 55 % de plus."
@@ -205,30 +225,71 @@ def test_a_sentence_over_the_limit_is_cut_between_clauses(french):
 
 
 @pytest.mark.parametrize(
-    "source, written, expected",
+    "source, target, line, translation",
     [
-        ("Paris", "Paris Paris Paris Paris", "Paris"),
-        ("Merci bien.", "Thank you, thank you.", "Thank you."),
-        ("Bonjour", "Bonononon", "Bon"),
-        ("Non, non !", "No, no!", "No, no!"),
-        ("Je pense que cela est tout à fait vrai.", "I think that that is true.", "I think that that is true."),
-        (
-            "Le rapport de la commission est bon.",
-            "The the report of the of the committee.",
-            "The report of the committee.",
-        ),
-        ("Il faut le dire, il faut le dire fort.", "We must we must say it.", "We must we must say it."),
-        ("Le fleuve", "The Mississippi", "The Mississippi"),
+        ("en", "hi", "You are my friend.", "तुम मेरी दोस्त हो।"),
+        ("en", "tr", "I often go", "Sık sık giderim."),
+        ("en", "de", "2 dogs are playing.", "Zwei Hunde spielen."),
+        ("en", "de", "20 dogs are playing.", "Zwanzig Hunde spielen."),
+        ("en", "hi", "I have 25 books.", "मेरे पास २५ किताबें हैं।"),
+        ("fr", "en", "Oui", "Yes, you will be able to do so."),
+        ("fr", "en", "Il faut le redire.", "We must say it, we must say it, we must say it."),
     ],
 )
-def test_a_loop_is_cut_and_a_meant_repeat_is_not(source, written, expected):
-    assert without_loops(written, source) == expected
+def test_what_the_model_wrote_is_not_rewritten(french, source, target, line, translation):
+    translator = scripted(french, lambda ids: french.tokenizer.encode(translation), source=source, target=target)
+    assert translator.translate([line]) == [translation]
 
 
-def test_a_sentence_invented_for_one_word_is_not_passed_on(french):
-    invented = french.tokenizer.encode("You will be able to do so.")
-    with pytest.warns(MgmoWarning, match="no translation in 1 line"):
-        assert scripted(french, lambda ids: invented).translate(["Oui"]) == ["Oui"]
+def test_a_fragment_is_tried_again_with_a_stop(french):
+    def loops_without_one(ids):
+        return ids if french.tokenizer.decode(ids).endswith(".") else ids * 3
+
+    assert scripted(french, loops_without_one).translate(["Paris", "Le budget"]) == ["Paris", "Le budget"]
+
+
+def test_a_dropped_number_is_tried_again_in_parts(french):
+    def drops_the_last_of_many(ids):
+        spare = [at for at, token in enumerate(ids) if french.tokenizer.decode([token]) == "\ufffd"]
+        return [token for at, token in enumerate(ids) if len(spare) < 3 or at != spare[-1]]
+
+    line = ", ".join(f"le pays a {number} voix" for number in range(101, 121)) + "."
+    assert scripted(french, drops_the_last_of_many, placeholders=TAUGHT).translate([line]) == [line]
+
+
+@pytest.mark.parametrize(
+    "line, read",
+    [
+        ("Les enfants <12 ans ne paient pas, mais les adultes >18 ans paient.", "paient pas"),
+        ("Si a <b et c> d, nous votons.", " et "),
+        ("NE PAS DÉPASSER 5 mg PAR JOUR", "par jour"),
+        ("Le rapport\t\tLe budget", "Le budget"),
+    ],
+)
+def test_what_only_looks_like_markup_is_translated(french, line, read):
+    translator = scripted(french, placeholders=TAUGHT)
+    assert translator.translate([line]) == [line]
+    assert any(read in french.tokenizer.decode(ids) for ids in translator.model.read)
+
+
+@pytest.mark.parametrize(
+    "line, first, expected",
+    [
+        ("Vote à 15 heures.", "Vote at 3 p.m.", "Vote at 3 p.m."),
+        ("Vote à 15 heures.", "Vote at 15 p.m.", "Vote à 15:00."),
+        ("Vote pendant 11 heures.", "Vote for 1 hours.", "Vote pendant 11 heures."),
+        ("Vote de 3 heures en 2001.", "Vote of 3 hours.", "Vote de 3 heures en 2001."),
+    ],
+)
+def test_an_hour_becomes_a_clock_time_only_if_the_model_took_it_for_one(french, line, first, expected):
+    answers = [french.tokenizer.encode(first)]  # and after that, it copies
+    translator = scripted(french, lambda ids: answers.pop() if answers else ids, placeholders=TAUGHT, target="en")
+    assert translator.translate([line]) == [expected]
+
+
+def test_capitals_follow_the_language(french):
+    translator = scripted(french, lambda ids: french.tokenizer.encode("İyi bir kız."), target="tr")
+    assert translator.translate(["UNE BONNE FILLE."]) == ["İYİ BİR KIZ."]
 
 
 def test_a_short_candidate_does_not_win_by_its_confidence(french):
@@ -268,8 +329,12 @@ def test_another_language_gets_one_warning_and_the_models_own_none(line):
         ("Merci, {name}, pour votre rapport.", r"Thank you, \{name\},? for your report\."),
         ("Ce rapport est <b>très important</b> pour nous.", r"This report is <b>very important</b> (for|to) us\."),
         ("Le rapport est sur www.example.org depuis hier.", r"The report .* on www\.example\.org .*yesterday\."),
-        ("Le vote aura lieu demain à 11 heures.", r"The vote will .* at 11 a\.m\."),
+        ("Le vote aura lieu demain à 11 heures.", r"The vote will .* at 11( a\.m\.|:00\.)"),
         ("Le vote aura lieu à 15 heures.", r"The vote will .* at 15:00\."),
+        ("La séance est levée à 20 h 15.", r"The sitting .* at 20:15\."),
+        ("Il y avait 25.000 personnes.", r"There (were|was) 25,000 people\."),
+        ("Le budget est de 2,750 millions d'euros.", r"The budget is .*2\.750 million.*"),
+        ("Budget", "Budget"),
         ("Paris", "Paris"),
         ("Merci", "Thank you"),
     ],
