@@ -51,6 +51,7 @@ website:
           - guides/layers.ipynb
       - section: Results
         contents:
+          - guides/papers.ipynb
           - guides/mgmo_results.ipynb
           - guides/crt_results.ipynb
           - guides/speed.ipynb

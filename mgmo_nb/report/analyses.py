@@ -31,8 +31,9 @@ _TABLE_1 = pd.DataFrame(
         [24.8, 29.1, 31.2, 32.4],
         [26.4, 30.3, 32.9, 33.6],
         [25.2, 29.8, 31.2, 32.0],
+        [20.9, 24.6, 28.3, 29.3],
     ],
-    index=["teacher", "cmlm", "mo", "mgmo", "glat"],
+    index=["teacher", "cmlm", "mo", "mgmo", "glat", "bon"],
     columns=[f"paper: {way}" for way in ("En–De", "De–En", "En–Ro", "Ro–En")],
 )
 _TABLES_3_TO_5 = {
@@ -68,13 +69,17 @@ def main_table(results: Results) -> Figure:
         f"{corpus_of(results)}: cased sacreBLEU on the test set, as means over seeds, ± a 95 % interval over sentences."
     )
     if results.two_way:
-        return Figure(f"{caption} Beam search.", plot_scores(scores.query("decoding == 'beam'")), table)
+        return Figure(
+            f"{caption} Beam search. Compare the CRT paper's Tables 1 to 3.",
+            plot_scores(scores.query("decoding == 'beam'")),
+            table,
+        )
     caption += " An autoregressive system is greedy under plain, and has a beam under collapsed."
     if results.tuned:
         caption += " Tuned is collapsed, at the length ratio that validated best."
     if table.system.isin(_TABLE_1.index).sum() > 1:  # a single row has no step to compare
         table = table.join(_TABLE_1.astype(str), on="system").fillna("")
-        caption += " The paper's figures are tokenised BLEU of Transformer-base on WMT:"
+        caption += " The paper's scores are those of its Table 1, in tokenised BLEU of Transformer-base on WMT:"
         caption += " compare the steps between rows, never the columns."
     return Figure(caption, plot_scores(scores), table)
 
@@ -115,7 +120,8 @@ def sweep_result(results: Results, setting: str) -> Figure:
         lines.append(line)
     drawn = setting not in _TABLES_3_TO_5 and pd.to_numeric(rows.value, errors="coerce").notna().all()
     plot = plot_sweep(rows, study.label, cost=setting == "mgmo.samples") if drawn else None
-    return Figure(_conditions(results, rows), plot, pd.DataFrame(lines).fillna(""))
+    compare = f" Compare the MgMO paper's {study.in_paper}." if study.in_paper else ""
+    return Figure(_conditions(results, rows) + compare, plot, pd.DataFrame(lines).fillna(""))
 
 # %% ../../nbs/library/report/analyses.ipynb #f2ca7dc5
 def _own_direction(results: Results, table: pd.DataFrame) -> pd.DataFrame:
@@ -130,7 +136,7 @@ def granularity(results: Results, gamma: float = 8) -> Figure:
     table = pd.concat(granularities(lengths, value).assign(gamma=value) for value in sorted({*GAMMAS, gamma}))
     spelt = "∞" if gamma == math.inf else f"{gamma:g}"
     caption = f"{corpus_of(results)}: masks drawn at γ = {spelt} for the lengths of the test references,"
-    caption += f" {sum(lengths) / len(lengths):.1f} tokens on average."
+    caption += f" {sum(lengths) / len(lengths):.1f} tokens on average. Compare the MgMO paper's Figure 4."
     return Figure(caption, plot_granularity(table, gamma))
 
 
@@ -149,7 +155,7 @@ def by_length(results: Results, width: int = 10, systems: Sequence[str] | None =
     corpus = corpus_of(results, results.manifest.direction)
     decodings = " or ".join(rows.decoding.unique())
     caption = f"{corpus}: test BLEU, {decodings}, as means over seeds, in buckets of {width} words."
-    return lengths_figure(bleu_by_length(rows, width), caption)
+    return lengths_figure(bleu_by_length(rows, width), f"{caption} Compare the MgMO paper's Figure 7.")
 
 # %% ../../nbs/library/report/analyses.ipynb #e69b0ab5
 def confidence(results: Results) -> Figure:
@@ -175,5 +181,6 @@ def confidence(results: Results) -> Figure:
         f"{corpus_of(results, results.manifest.direction)}: the test set, with the seeds pooled. The lower a curve,"
     )
     caption += " the surer the system. An autoregressive system's probabilities are given the words before."
+    caption += " Compare the MgMO paper's Table 6."
     plot = plot_confidence(_own_direction(results, results.table("confidence")))
     return Figure(caption, plot, table.loc[:, (table != "").any()])

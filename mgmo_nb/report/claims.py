@@ -35,9 +35,11 @@ def _between(
     decoding: str = "",
 ) -> _Measure:
     def find(results: Results) -> Estimate | None:
-        if not {system, baseline} <= (results.tuned if decoding == "tuned" else set(results.decodings)):
+        are_tuned = {system, baseline} <= results.tuned
+        if not {system, baseline} <= set(results.decodings) or (decoding == "tuned" and not are_tuned):
             return None
-        ours, theirs = (counts(results.of(name, decoding or results.decodings[name])) for name in (system, baseline))
+        chosen = ("tuned" if are_tuned else "") if decoding == "tuned if possible" else decoding
+        ours, theirs = (counts(results.of(name, chosen or results.decodings[name])) for name in (system, baseline))
         return gain(ours, theirs, statistic)
 
     return _Measure(f"{system} − {baseline}, {what}", find)
@@ -93,6 +95,7 @@ _ALIKE = -0.5
 _strategy = partial(_swept, "mgmo.strategy")
 _reward = partial(_swept, "mgmo.reward")
 _tuned = partial(_between, what="test BLEU, lengths tuned", decoding="tuned")
+_rival = partial(_between, "mgmo", what="test BLEU, lengths tuned if the run tunes them", decoding="tuned if possible")
 _MGMO = [
     _Claim("Rewarding samples beats the CMLM", "Table 1: +4.1 on average", _between("mo", "cmlm")),
     _Claim("MgMO beats the CMLM", "Table 1: +5.5, p < 0.01", _between("mgmo", "cmlm")),
@@ -100,9 +103,9 @@ _MGMO = [
     _Claim("Rewards beat that control with both lengths tuned", "none: our control", _tuned("mo", "xe_control")),
     _Claim("Masking the samples adds to it", "Table 1: +1.2 to +1.7, p < 0.01", _between("mgmo", "mo")),
     _Claim("… with both lengths tuned", "none: our control", _tuned("mgmo", "mo")),
-    _Claim("MgMO beats the closed form", "Table 1: a baseline", _tuned("mgmo", "bon")),
-    _Claim("MgMO beats glancing", "Table 1: +0.5 to +1.7", _between("mgmo", "glat")),
-    _Claim("MgMO beats OaXE", "one of its baselines", _between("mgmo", "oaxe")),
+    _Claim("MgMO beats the closed form", "Table 1: +4.3 to +5.7", _rival("bon")),
+    _Claim("MgMO beats glancing", "Table 1: +0.5 to +1.7", _rival("glat")),
+    _Claim("MgMO beats OaXE", "one of its baselines", _rival("oaxe")),
     _Claim("Showing part of the reference helps", "Table 3: +0.5 to +0.7", _strategy("P&C", "N&C")),
     _Claim("Showing and masking it helps", "Table 3: +0.6 to +0.7", _strategy("P&P", "N&C")),
     _Claim("Masking alone is better still", "Table 3: +0.1 to +0.2", _strategy("N&P", "P&P")),

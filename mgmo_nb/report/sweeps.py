@@ -25,15 +25,16 @@ class Study(NamedTuple):
     values: str
     usual: str  # the paper's choice, against which the others are measured
     systems: str = "mgmo"  # the last is the subject
+    in_paper: str = ""  # its table or figure in the MgMO paper
 
 
 STUDIES = {
-    "mgmo.gamma": Study("γ", "1,2,4,8,16,inf", "8"),
-    "mgmo.samples": Study("K", "5,10,20,40,60", "40"),
+    "mgmo.gamma": Study("γ", "1,2,4,8,16,inf", "8", in_paper="Figure 3"),
+    "mgmo.samples": Study("K", "5,10,20,40,60", "40", in_paper="Figure 5"),
     "mgmo.alpha": Study("α", "0.0005,0.005,0.05,0.5", "0.005"),
-    "mgmo.strategy": Study("strategy", "NC,PC,PP,NP", "N&P"),
-    "mgmo.max_n": Study("GLEU's order", "1,2,4,6", "6"),
-    "mgmo.reward": Study("reward", "bleu,gleu,chrf,ter,rouge2", "gleu"),
+    "mgmo.strategy": Study("strategy", "NC,PC,PP,NP", "N&P", in_paper="Table 3"),
+    "mgmo.max_n": Study("GLEU's order", "1,2,4,6", "6", in_paper="Table 4"),
+    "mgmo.reward": Study("reward", "bleu,gleu,chrf,ter,rouge2", "gleu", in_paper="Table 5"),
     "distill.enabled": Study("distilled", "false,true", "true", "cmlm,mgmo"),
     "bt.lam": Study("λ", "0,0.0005,0.03,1", "0.0005", "e2e_crt"),
 }

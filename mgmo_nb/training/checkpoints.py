@@ -112,7 +112,7 @@ class Checkpoints:
         total: dict[str, Tensor] = {}
         for update in updates:
             if (weights := _read(self._best(update))) is None:
-                raise MgmoError(f"{self._best(update)} is damaged. Run again, and it is made anew.")
+                raise MgmoError(f"{self._best(update)} is damaged. Run again to train it again.")
             for name, value in weights.items():
                 total[name] = total.get(name, 0) + value / len(updates)
         self.module.load_state_dict(total, strict=False)  # frozen weights and buffers are only in the states
