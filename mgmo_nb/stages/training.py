@@ -39,7 +39,7 @@ from ..pipeline.stage import Job, distributed
 from ..running_text.pieces import RAW
 from .preparation import PreparedData
 from .sections import CrossEntropySettings, FinetuneSettings
-from ..text.shortlist import build_shortlist, merged
+from ..text.shortlist import build_shortlist, extended
 from ..text.store import TokenStore, group_by_length
 from ..text.tokenizer import PLACEHOLDERS, PLACEHOLDERS_OF
 from ..training.hardware import Precision, uses_bf16
@@ -151,9 +151,10 @@ def target_tokens(store: TokenStore) -> torch.Tensor:
 
 def _update_shortlist(model: Transformer, store: TokenStore, is_first: bool) -> None:
     "A model that came without one gets none, since these pairs need not hold all that it knows."
-    if model.shortlist is not None or (is_first and model.takes_shortlist):
-        new = build_shortlist(store, model.embedding.num_embeddings)
-        model.shortlist = new if model.shortlist is None else merged(model.shortlist, new)
+    if model.shortlist is not None:
+        model.shortlist = extended(model.shortlist, store)
+    elif is_first and model.takes_shortlist:
+        model.shortlist = build_shortlist(store, model.embedding.num_embeddings)
 
 
 def _with_what_it_reads(translator: Translator, store: TokenStore, side: int) -> ModelMetadata:
