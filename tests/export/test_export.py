@@ -110,6 +110,16 @@ def test_an_export_that_disagrees_with_its_model_is_not_published(model, tmp_pat
     assert not list(tmp_path.iterdir())
 
 
+def test_a_full_disk_gets_our_message_and_leaves_nothing(model, tmp_path, monkeypatch):
+    def full(*arguments):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(exporting, "write_lines", full)
+    with pytest.raises(MgmoError, match="Could not write the export .*No space left"):
+        exporting.export_model(model, tmp_path / "export")
+    assert not list(tmp_path.iterdir())
+
+
 def test_an_export_works_in_a_forked_process_and_after_pickling(exported):
     program = """
 import multiprocessing, pickle, sys

@@ -6,6 +6,7 @@ from conftest import mgmo, write_corpus
 
 import mgmo_nb
 from mgmo_nb import Translator
+from mgmo_nb.inference.exporting import export_model
 from mgmo_nb.runs import request
 from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.text.store import TokenStore
@@ -65,6 +66,11 @@ def test_any_kind_of_model_adapts(tmp_path, system):
     results = mgmo_nb.run("adapt", tmp_path, changes=changes | {"finetune.learning_rate": 0.003})
     bleu = results.scores.query("split == 'test'").groupby("system").bleu.max()
     assert bleu["adapted"] > bleu["original"] + 20
+    assert "debates of the European Parliament" in (tmp_path / "models/original/README.md").read_text()
+    if system == "best":
+        export_model(tmp_path / "models/adapted", tmp_path / "fast", int8=True)
+        for folder in ("models/adapted", "fast"):
+            assert "gato naps" in Translator.load(tmp_path / folder).translate([CATS[3][0]], raw=True)[0]
 
 
 def test_a_ctc_model_gains_the_tokens_that_it_could_not_write(tmp_path):
