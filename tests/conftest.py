@@ -2,14 +2,17 @@ import gc
 import os
 import shutil
 import sys
+from configparser import ConfigParser
 from pathlib import Path
 
 import pytest
 import torch
-from forked import Command
+from forked import Command, blank_report
 from hypothesis import settings
 
 import mgmo_nb
+from mgmo_nb.runs import runner
+from mgmo_nb.runs.recipe_files import parse_changes
 from mgmo_nb.text.grammar import toy_corpus
 
 ROOT = Path(__file__).parent.parent
@@ -28,9 +31,11 @@ def pytest_collection_modifyitems(items):
     """Each worker takes the next file when it is free, so the slowest files go first."""
     slowest = [
         "test_lab",
-        "test_migration",
         "test_site",
+        "test_runner",
+        "test_staleness",
         "test_reuse",
+        "test_migration",
         "test_extending",
         "test_package",
         "test_processes",
@@ -59,6 +64,17 @@ def weights(folder):
 def trained(folder):
     """The stages of a run that hold a model."""
     return {path.parent.parent.name for path in folder.glob("stages/*/*/model.safetensors")}
+
+
+def extending(recipe, path, settings):
+    """Write a recipe file. Unlike `--set`, it may hold settings that no system of the run reads."""
+    sections = {"recipe": {"extends": recipe}}
+    for name, value in parse_changes(settings).items():
+        sections.setdefault(name.partition(".")[0], {})[name.partition(".")[2]] = value
+    (parser := ConfigParser(interpolation=None)).read_dict(sections)
+    with path.open("w") as file:
+        parser.write(file)
+    return path
 
 
 def write_corpus(prefix, pairs):
@@ -97,6 +113,14 @@ def own(tmp_path_factory, pairs):
 def finished(tmp_path_factory, own):
     """A whole run. Copy its folder before changing anything in it."""
     return mgmo_nb.run(TINY, tmp_path_factory.mktemp("run"), changes=own)
+
+
+@pytest.fixture(scope="module")
+def without_reports(finished):
+    """For a file of many tiny runs, whose reports it does not read. Drawing them would take a third of its time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runner, "write_report", blank_report)
+        yield
 
 
 @pytest.fixture

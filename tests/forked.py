@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from mgmo_nb.cli import main
+from mgmo_nb.runs import runner
 from mgmo_nb.training.trainer import Stepper
 
 FORKS = multiprocessing.get_context("forkserver")
@@ -18,7 +19,12 @@ FORKS.set_forkserver_preload(
 )
 
 
-def _run(arguments, folder, environment, limits):
+def blank_report(results):
+    (results.folder / "report.html").touch()
+
+
+def _run(arguments, folder, environment, limits, write_report):
+    runner.write_report = write_report
     gc.freeze()  # or the collector would visit, and so copy, all of the server's memory
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore Ctrl-C
     os.environ.clear()
@@ -46,7 +52,7 @@ class Command:
         self._folder = Path(self._scratch.name)
         for name in ("0", "1", "2", "updates"):
             (self._folder / name).write_bytes(stdin.encode() if name == "0" else b"")
-        start = [*map(str, arguments)], self._folder, dict(os.environ), limits or {}
+        start = [*map(str, arguments)], self._folder, dict(os.environ), limits or {}, runner.write_report
         self.process = FORKS.Process(target=_run, args=start)
         self.process.start()
 

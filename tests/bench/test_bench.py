@@ -11,9 +11,11 @@ from conftest import TINY, TINY_BT, mgmo
 from mgmo_nb.bench import translation
 from mgmo_nb.bench.suite import benchmark, format_benchmark
 from mgmo_nb.bench.timing import Bench, race, summarise
-from mgmo_nb.export import ctranslate
+from mgmo_nb.inference import teacher_engine
 from mgmo_nb.models.transformer import ModelSettings
 from mgmo_nb.runs.request import Request
+
+pytestmark = pytest.mark.usefixtures("without_reports")
 
 pytest.importorskip("ctranslate2", reason="needs the extra ctranslate2")
 
@@ -94,6 +96,6 @@ def test_a_peer_that_fails_on_the_device_is_named(monkeypatch):
     def without_cublas(*arguments, **named):
         raise RuntimeError("Library libcublas.so.12 is not found")
 
-    assert ctranslate.ctranslate2_fault(torch.device("cpu")) == ""
-    monkeypatch.setattr(ctranslate.CTranslate2Backend, "generate", without_cublas)
-    assert "libcublas" in ctranslate.ctranslate2_fault(torch.device("cpu"))
+    assert teacher_engine.ctranslate2_fault(torch.device("cpu")) == ""
+    monkeypatch.setattr(teacher_engine.CTranslate2Backend, "generate", without_cublas)
+    assert "libcublas" in teacher_engine.ctranslate2_fault(torch.device("cpu"))

@@ -9,10 +9,13 @@ from conftest import TINY, mgmo
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
 from mgmo_nb.export import ctranslate
+from mgmo_nb.inference import teacher_engine
 from mgmo_nb.inference.engines import CTranslate2Backend
 from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.teacher import Teacher
 from mgmo_nb.models.transformer import ModelSettings
+
+pytestmark = pytest.mark.usefixtures("without_reports")
 
 ctranslate2 = pytest.importorskip("ctranslate2", reason="needs the extra ctranslate2")
 CPU = torch.device("cpu")
@@ -38,7 +41,7 @@ def test_so_does_one_that_never_ends_a_sentence_and_would_write_controls():
     model = Teacher(ModelSettings(width=16, encoder_layers=2, decoder_layers=1), 9, max_tokens=20).eval()
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter)
-    engine = ctranslate.in_ctranslate2(model, CPU)
+    engine = teacher_engine.in_ctranslate2(model, CPU)
     sources = [torch.randint(5, 9, (length,)).tolist() for length in range(1, 21)]
     ours = [model.generate(torch.tensor([ids]), Decoding(beam=1)).ids[0] for ids in sources]
     assert [ids for ids, _ in engine.generate(sources, Decoding(beam=1))] == [ids[ids > 0].tolist() for ids in ours]
@@ -55,7 +58,7 @@ def test_threads_that_take_batches_of_their_own_write_the_same_and_leave_pytorch
     shared = CTranslate2Backend(exported, "cpu", ours.model.max_tokens)
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(3)
-    apart = ctranslate.in_ctranslate2(ours.model, CPU)
+    apart = teacher_engine.in_ctranslate2(ours.model, CPU)
     one, other = ([x.ids for batch in own.generate_all(batches, Decoding()) for x in batch] for own in (shared, apart))
     assert one == other and len(one) == 100
     assert apart.engine(in_bulk=True).num_translators == torch.get_num_threads() == 3

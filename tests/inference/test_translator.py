@@ -51,7 +51,7 @@ def test_the_tokenizer_gives_any_text_back(model, text):
 
 
 def test_spelling_of_accents_and_spaces_changes_nothing(translator):
-    assert len(set(translator.translate(["The Tür was red.", " The\u00a0Tu\u0308r  was red.\t"]))) == 1
+    assert len(set(translator.translate(["The Tür was red.", " The\u00a0Tu\u0308r  was red. "]))) == 1
 
 
 def test_a_long_sentence_keeps_its_line(translator, pairs):

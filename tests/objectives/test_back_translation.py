@@ -349,5 +349,5 @@ def test_missing_or_empty_monolingual_text_is_refused(tmp_path, content, message
 
 
 def test_back_translation_without_monolingual_text_is_refused(tmp_path, own):
-    with pytest.raises(MgmoError, match="data.mono_source=FILE"):
+    with pytest.raises(MgmoError, match="data.mono_target=FILE"):
         mgmo_nb.run("toy-bt", tmp_path / "run", changes=own)

@@ -23,14 +23,19 @@ from mgmo_nb.pipeline.stage import Stage
 from mgmo_nb.pipeline.workers import run_side_by_side
 from mgmo_nb.training.trainer import TrainingSettings, train
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 INTERVAL = 10
-STAGES = ("teacher", "cmlm", "language_model", "finetune")
-SHORT = ["data.held_out=5", "decoding.beam=1", "distill.beam=1"]
-SHORT += [f"{stage}.{key}" for stage in STAGES for key in ("updates=30", f"validate_every={INTERVAL}", "tokens=100")]
+
+
+def short(*stages):
+    keys = ("updates=30", f"validate_every={INTERVAL}", "tokens=100")
+    return ["data.held_out=5", "decoding.beam=1", *(f"{stage}.{key}" for stage in stages for key in keys)]
+
 
 METHODS = {  # in the second, each lone sentence comes round many times, so a forgotten latent would change the weights
-    "mgmo": [TINY, "data.keep_pairs=200"],
-    "e2e_crt": [TINY_BT, "data.keep_pairs=9960", "bt.reuse=0.8"],
+    "mgmo": [TINY, "data.keep_pairs=200", "distill.beam=1", *short("teacher", "cmlm", "finetune")],
+    "e2e_crt": [TINY_BT, "data.keep_pairs=9960", "bt.reuse=0.8", *short("teacher", "language_model", "finetune")],
 }
 
 
@@ -38,7 +43,7 @@ class Method:
     """A short run of one method, and how it ends when nothing disturbs it."""
 
     def __init__(self, system, folder):
-        self.system, (self.recipe, *self.changes) = system, [*METHODS[system], *SHORT, f"run.systems={system}"]
+        self.system, (self.recipe, *self.changes) = system, [*METHODS[system], f"run.systems={system}"]
         Command("--version").wait()  # so that the first fork's wait is not timed
         command, started = self.start(folder), time.perf_counter()
         status, _, err = command.wait()

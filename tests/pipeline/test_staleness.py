@@ -21,6 +21,8 @@ from mgmo_nb.pipeline.manifest import Manifest
 from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.systems import base_models
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 LOSS = "return -(q * rewards.detach()).sum(-1).mean()"
 
 

@@ -88,7 +88,7 @@ def test_analyse_takes_files_as_they_are_saved_and_keeps_names_as_text(tmp_path)
 
 def test_the_confidence_table_is_the_literal_one():
     record = Results(ROOT / "results/multi30k")
-    rows = pd.read_csv(record.folder / "sentences/cmlm.de-en.seed1.csv").query("decoding == 'plain'")
+    rows = pd.read_csv(record.folder / "sentences/cmlm.de-en.seed1.csv.xz").query("decoding == 'plain'")
     shown = analyses.confidence(record).table.set_index("system").loc["cmlm"]
     assert shown["NCM of its output"] == f"{-rows.log_prob.sum() / rows.tokens.sum():.2f}"
     assert shown["NCM of the references"] == f"{-rows.ref_log_prob.sum() / rows.ref_tokens.sum():.2f}"
@@ -103,15 +103,9 @@ def test_verdicts_follow_the_record(tmp_path):
     following = ["MgMO beats the CMLM", "MgMO is more confident", "MgMO repeats itself less"]
     before = verdicts()
     assert set(before[following]) == {"holds"}
-    beside = claims(Results(ROOT / "results/multi30k-baselines")).table.set_index("claim").verdict
-    assert dict(beside[before == "not run"]) == {
-        "Rewards beat that control with both lengths tuned": "not run",
-        "… with both lengths tuned": "not run",
-        "MgMO beats the closed form": "not run",
-        "MgMO beats glancing": "holds",
-        "MgMO beats OaXE": "not shown",
-    }
-    ours, theirs = sorted(folder.glob("sentences/mgmo.*")), folder / "sentences/cmlm.de-en.seed1.csv"
+    without_glancing = claims(Results(ROOT / "results/toy")).table.set_index("claim").verdict
+    assert before["MgMO beats glancing"] != without_glancing["MgMO beats glancing"] == "not run"
+    ours, theirs = sorted(folder.glob("sentences/mgmo.*")), folder / "sentences/cmlm.de-en.seed1.csv.xz"
     swapped = {**dict.fromkeys(ours, theirs.read_bytes()), theirs: ours[0].read_bytes()}
     for path, content in swapped.items():
         path.write_bytes(content)

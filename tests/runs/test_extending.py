@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from conftest import TINY, mgmo, trained, weights
+from conftest import TINY, extending, mgmo, trained, weights
 
 import mgmo_nb
 from mgmo_nb import MgmoError
@@ -147,7 +147,8 @@ def test_an_own_objective_is_trained_like_a_built_in_one_and_again_only_when_it_
 def test_an_own_objective_can_fine_tune_the_ctc_model(beyond, changes, own, tmp_path):
     mine = {"mine": partial(CTCMO, settings=load_recipe(TINY).mgmo)}
     folder = shutil.copytree(beyond.folder, tmp_path / "run")
-    mgmo_nb.run(TINY, folder, changes=[*changes, "run.systems=best", "run.own_base=ctc"], objectives=mine)
+    recipe = extending(TINY, tmp_path / "beyond.ini", changes)
+    mgmo_nb.run(recipe, folder, changes=["run.systems=best", "run.own_base=ctc"], objectives=mine)
     given = [*own, f"run.base_model={beyond.folder / 'models/ctc'}", "run.systems=best"]
     mgmo_nb.run(TINY, tmp_path / "given", changes=given, objectives=mine)
     assert all(weights(run)["mine"] == weights(run)["best"] for run in (folder, tmp_path / "given"))

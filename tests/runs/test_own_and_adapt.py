@@ -12,6 +12,8 @@ from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.text.store import TokenStore
 from mgmo_nb.training.trainer import Stepper
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 LANGUAGES = ["data.source=en", "data.target=de"]
 CATS = [(f"Le chat dort {n} fois.", f"The gato naps {n} veces.") for n in range(80)]
 BRIEF = {"finetune.tokens": 150, "finetune.validate_every": 100, "augmentation.share": 0, "decoding.beam": 1}
@@ -96,7 +98,8 @@ def test_a_model_that_adapting_only_harms_is_kept_whole(tmp_path):
 def test_more_updates_have_a_rate_for_fine_tuning(tmp_path, monkeypatch):
     rates, step = [], Stepper.__call__
     monkeypatch.setattr(Stepper, "__call__", lambda *arguments: rates.append(arguments[2]) or step(*arguments))
-    changes = {"data.source": "fr", "data.target": "en", "data.train": CATS, "run.systems": "teacher", **BRIEF}
+    changes = {"data.source": "fr", "data.target": "en", "data.train": CATS, "run.systems": "teacher"}
+    changes |= {"augmentation.share": 0, "decoding.beam": 1}
     changes |= {"run.teacher_model": "europarl-fr-en-teacher", "teacher.more_updates": 2, "teacher.tokens": 100}
     mgmo_nb.run("own", tmp_path, changes=changes)
     assert max(rates) == 0.0005

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from conftest import ROOT, TINY, mgmo, trained, weights, write_corpus
+from conftest import ROOT, TINY, extending, mgmo, trained, weights, write_corpus
 
 import mgmo_nb
 from mgmo_nb import MgmoError
@@ -83,7 +83,7 @@ def test_given_targets_reach_training_only_and_need_no_teacher(finished, own, pa
 
 def test_a_given_model_is_fine_tuned_and_nothing_else_is_trained(finished, pairs, tmp_path):
     base, before = finished.folder / "models/cmlm", weights(finished.folder)
-    changes = {"data.train": pairs[:200], "run.base_model": base, "run.systems": "teacher,cmlm,mgmo", "model.width": 8}
+    changes = {"data.train": pairs[:200], "run.base_model": base, "run.systems": "teacher,cmlm,mgmo"}
     results = mgmo_nb.run(TINY, tmp_path, changes=changes | {"cleaning.max_tokens": 4096})
     assert list(results.costs().updates) == [0, 12] and kinds(trained(tmp_path)) == ["cmlm", "mgmo"]
     assert weights(tmp_path)["cmlm"] == before["cmlm"] != weights(tmp_path)["mgmo"]
@@ -99,7 +99,7 @@ def test_a_given_model_is_fine_tuned_and_nothing_else_is_trained(finished, pairs
     [
         ("teacher", [], "word by word"),
         ("cmlm", ["data.source=de", "data.target=en"], "translates en-de, not de-en"),
-        ("cmlm", ["run.systems=bilingual"], "its own base models"),
+        ("cmlm", ["run.systems=bilingual"], "leave run.base_model unset"),
         ("cmlm", ["run.systems=teacher"], "no teacher is trained"),
         ("missing", [], "not a model folder"),
     ],
@@ -126,15 +126,21 @@ def test_the_manual_takes_a_user_from_files_to_a_translator(pairs, tmp_path, mon
     cells = json.loads((ROOT / "nbs/guides/own_data.ipynb").read_text())["cells"]
     blocks = re.findall(r"```(\w+)\n(.*?)```", "".join("".join(cell["source"]) for cell in cells), re.DOTALL)
 
-    run, small = mgmo_nb.run, [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]
-    monkeypatch.setattr(mgmo_nb, "run", lambda *names, changes, **rest: run(*names, changes=changes | SMALL, **rest))
+    def small(recipe):
+        """A file of the recipe's name, so that the run folder keeps its own."""
+        return extending(recipe, tmp_path / f"{recipe}.ini", SMALL)
+
+    run = mgmo_nb.run
+    monkeypatch.setattr(mgmo_nb, "run", lambda recipe, *rest, **named: run(small(recipe), *rest, **named))
     for language, block in blocks:
         if language == "python":
             exec(block, {})
             continue
         for program, *arguments in map(shlex.split, block.replace("\\\n", "").splitlines()):
             assert program == "mgmo"
-            mgmo(*arguments, *small * (arguments[0] == "run"))
+            if arguments[0] == "run":
+                arguments[1] = small(arguments[1])
+            mgmo(*arguments)
 
     assert len(Path("output.en").read_text().splitlines()) == 30 and capsys.readouterr().out.startswith("[")
     assert len(list(Path("runs").glob("*/report.html"))) == 7

@@ -61,7 +61,8 @@ def test_a_resolved_recipe_reads_back(name, tmp_path):
 
 def test_a_section_follows_another_until_it_says_otherwise():
     recipe = load_recipe(TINY, ["xe_control.updates=40", "xe_control.label_smoothing=0", "oaxe.updates=10"], scale=0.5)
-    assert (recipe.glat.updates, recipe.oaxe.updates, recipe.glat.label_smoothing) == (20, 5, 0)
+    assert (recipe.xe_control.updates, recipe.oaxe.updates, recipe.glat.label_smoothing) == (20, 5, 0)
+    assert recipe.glat.updates == 6  # the file's budget is passed on, and that of `--set` is not
 
 
 def test_a_recipe_as_an_editor_saves_it(tmp_path):

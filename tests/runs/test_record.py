@@ -1,5 +1,6 @@
 """Records and pooled runs."""
 
+import lzma
 import shutil
 
 import pytest
@@ -11,13 +12,17 @@ from mgmo_nb.report.results import Results
 from mgmo_nb.runs.recipe import load_recipe
 
 
+def text_of(path):
+    return (lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()).decode()
+
+
 def test_a_record_has_numbers_only(folder, finished, own, tmp_path):
     arguments = ["run", TINY, "--run-dir", folder, "--set", *own, "--record", tmp_path / "record"]
     mgmo(*arguments)
     assert Results(tmp_path / "record").scores.equals(finished.scores)
     files = [path for path in (tmp_path / "record").rglob("*") if path.is_file()]
-    assert {path.suffix for path in files} == {".csv", ".ini", ".json"}
-    assert not any("The " + word in path.read_text() for path in files for word in ("man", "woman", "child", "girl"))
+    assert {path.suffix for path in files} == {".csv", ".xz", ".ini", ".json"}
+    assert not any("The " + word in text_of(path) for path in files for word in ("man", "woman", "child", "girl"))
     assert "--overwrite" in mgmo(*arguments, ok=False)
     assert "mgmo.gamma = 8.0, not mgmo.gamma = 2.0" in mgmo(*arguments, "--add", "--set", "mgmo.gamma=2", ok=False)
 
@@ -63,7 +68,7 @@ def test_pooled_runs_give_base_models_seeds(folder, finished, own, tmp_path):
     assert "in the way" in mgmo("report", folder, second, "--out", folder, ok=False)
     assert "Did you mean cmlm?" in mgmo("report", folder, "--baseline", "cmml", ok=False)
     assert "can be joined" in mgmo(
-        "report", ROOT / "results/multi30k", ROOT / "results/multi30k-tuned", "--out", tmp_path / "x", ok=False
+        "report", ROOT / "results/multi30k", ROOT / "results/multi30k-best", "--out", tmp_path / "x", ok=False
     )
 
 
@@ -94,5 +99,5 @@ def test_a_record_and_a_report_name_files_but_no_folders(finished, pairs, tmp_pa
     mgmo("sweep", *arguments, "--vary", "mgmo.gamma=8", "--jobs", 1, "--record", record)
     mgmo("run", *arguments, "--record", record, "--add", "--set", "run.seeds=2")
     shared = [client / "run/report.html", *(path for path in record.rglob("*") if path.is_file())]
-    assert not [path.name for path in shared if "client" in path.read_text()]
+    assert not [path.name for path in shared if "client" in text_of(path)]
     assert "train = news\n" in (record / "recipe.ini").read_text()

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import ROOT, mgmo
+from conftest import ROOT, extending, mgmo
 from huggingface_hub import constants
 
 import mgmo_nb
@@ -20,6 +20,8 @@ from mgmo_nb.runs.recipe import load_recipe
 from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.text.downloads import WMT, wmt_files
 from mgmo_nb.text.lines import read_lines
+
+pytestmark = pytest.mark.usefixtures("without_reports")
 
 RECIPES = ["wmt14-en-de", "wmt16-en-ro", "wmt-en-de-bt", "wmt-en-tr-bt"]
 TRAINING = ["teacher", "cmlm", "finetune", "language_model"]
@@ -63,11 +65,12 @@ def test_either_direction_reads_the_same_files(tmp_path, pairs, recipe):
 
 @pytest.mark.parametrize("recipe, variant", [("wmt16-en-ro", "fold:ro"), ("wmt-en-tr-bt", "hyphens:split")])
 def test_a_narrow_model_goes_through_every_stage(tmp_path, pairs, recipe, variant):
-    changes = write_wmt(tmp_path, recipe, pairs[:100]) | few_updates(100) | {"bt.tokens": 50}
+    changes = write_wmt(tmp_path, recipe, pairs[:100])
+    short = extending(recipe, tmp_path / "short.ini", few_updates(100) | {"bt.tokens": 50})
     changes |= {f"model.{key}": 16 for key in ("width", "feed_forward")}
     changes |= {f"model.{key}": 1 for key in ("encoder_layers", "decoder_layers")}
     changes["run.systems"] = "e2e_crt" if recipe.endswith("-bt") else "teacher,mgmo"
-    results = mgmo_nb.run(recipe, tmp_path / "run", tmp_path, changes, scale=0.5)
+    results = mgmo_nb.run(short, tmp_path / "run", tmp_path, changes, scale=0.5)
     assert "literature's BLEU" in results.summary() and results.scores.literature_signature.str.endswith(variant).all()
     for row in results.scores.itertuples():
         language, name = row.direction[-2:], f"{row.system}.{row.direction}.seed1.{row.decoding}.txt"
@@ -100,7 +103,7 @@ def test_folded_bleu_is_the_published_figure(data_dir):
 
 
 def test_missing_text_is_named_before_any_download(tmp_path):
-    assert "data.mono_source" in mgmo("run", "wmt-en-de-bt", "--run-dir", tmp_path, ok=False)
+    assert "data.mono_target" in mgmo("run", "wmt-en-de-bt", "--run-dir", tmp_path, ok=False)
     assert "only ro and en" in mgmo("run", "wmt16-en-ro", "--run-dir", tmp_path, "--set", "data.target=de", ok=False)
 
 

@@ -20,6 +20,8 @@ from mgmo_nb.objectives.objective import Objective
 from mgmo_nb.report.results import Results
 from mgmo_nb.training.trainer import Stepper, TrainingSettings, train
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 
 class TwoHeads(Objective):
     """Each part reaches one head, and none reaches the third."""
@@ -115,7 +117,7 @@ def test_a_killed_pair_resumes_to_the_models_of_one_process(recipe, tmp_path, mo
     prefix = write_corpus(tmp_path / "text", pairs[:60])
     changes = [f"data.train={prefix}", *(ONE_PASS if recipe == TINY else TWO_WAY)]
     changes += [f"data.mono_source={prefix}.en", f"data.mono_target={prefix}.de"] * (recipe == TINY_BT)
-    changes += [f"{name}.updates=10" for name in ("teacher", "cmlm", "language_model")]
+    changes += [f"{name}.updates=10" for name in ("teacher", "cmlm" if recipe == TINY else "language_model")]
     changes += ["finetune.updates=24", "finetune.validate_every=6"]
     killed = Pair(monkeypatch, *arguments(recipe, tmp_path / "two", changes))
     while not list(tmp_path.glob("two/stages/*.seed1-*/checkpoints/state-6.pt")):
