@@ -122,11 +122,12 @@ class Bench:
             return shipped
         if missing := [name for name in needed if name not in plan.systems]:
             raise MgmoError(f"This benchmark needs {', '.join(missing)}. Add --set run.systems={','.join(needed)}.")
-        return self.own_models()
+        return self.own_models(*needed)
 
-    def own_models(self) -> dict[str, Path]:
-        "The first model of each of the recipe's systems, from the last system to the first."
-        stages = {model.system: self.plan.final(model) for model in reversed(self.plan.models)}
+    def own_models(self, *only: str) -> dict[str, Path]:
+        "The first model of each of the recipe's systems, or of `only` these, from the last system to the first."
+        models = [model for model in reversed(self.plan.models) if model.system in only or not only]
+        stages = {model.system: self.plan.final(model) for model in models}
         return {name: x / self.plan.direction for name, x in zip(stages, self.built(*stages.values()), strict=True)}
 
     def built(self, *stages: Stage) -> list[Path]:
