@@ -58,10 +58,12 @@ export class TextPath {
   /** The model's text with the hidden spans in their places, and those spans that it has dropped. */
   restore(output, hidden) {
     const left = new Map(hidden);
-    const line = output.replace(/\d+|[\udc80-\udcff]/gu, (slot) => {
-      const text = left.get(slot) ?? (/\d/u.test(slot) ? slot : "");
+    const line = output.replace(/\d+|[\udc80-\udcff]/gu, (slot, place) => {
+      if (!left.has(slot)) return /\d/u.test(slot) ? slot : "";
+      const space = /[\p{L}\d]/u.test(output[place - 1] ?? "") ? " " : ""; // a span does not join the word before it
+      const text = left.get(slot);
       left.delete(slot);
-      return text;
+      return space + text;
     });
     return { line: normalize(line.replaceAll("\ufffd", "")), lost: [...left.values()] };
   }

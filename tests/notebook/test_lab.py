@@ -143,8 +143,8 @@ def test_the_analysis_turns_to_a_run_and_outlives_its_kernel(server, finished):
     assert "γ = 16" in unquote(view.locator("img").get_attribute("src")) and "γ = 16" in view.inner_text()
     notebook.run_again("menus = menus_of")
     notebook.run_again("menus.opener()")
-    notebook.enter(notebook.explorer("open"), "../results/multi30k-baselines")
-    expect(view).to_contain_text("multi30k-baselines")
+    notebook.enter(notebook.explorer("open"), "../results/multi30k-best")
+    expect(view).to_contain_text("multi30k-best")
     expect(notebook.explorer("models").locator("select")).to_have_value("pretrained")
     expect(notebook.enter(notebook.explorer("sentence"), "Un <b>mot</b> $x$.")).to_contain_text("Un <b>mot</b> $x$.")
     notebook.enter(notebook.explorer("open"), str(finished.folder))  # which has models, and reads English
