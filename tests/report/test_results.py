@@ -19,14 +19,15 @@ def test_verdicts_and_marks_cover_every_seed():
         difference = bleu[row["direction"], row["system"]] - bleu[row["direction"], row["baseline"]]
         assert float(row["BLEU gain (95 % interval)"].split()[0]) == pytest.approx(difference, abs=0.0051)
 
-    record = Results(ROOT / "results/multi30k")  # whose p-values sacreBLEU itself gave
+    record = Results(ROOT / "results/multi30k")
     theirs = record.table("significance").query("decoding == 'collapsed'").groupby(["system", "baseline"]).p.max()
     for row in record.verdicts().query("decoding == 'collapsed'").to_dict("records"):
         assert row["verdict"] != "not shown" or theirs[row["system"], row["baseline"]] >= 0.01
     cells = PaperTable.of(record, "mo").cells.set_index("system")
     seconds = record.table("stages").query("system == 'mo'").update_seconds.mean()
     assert cells.training["mo"] == f"{seconds / 60:.0f} min"
-    assert [re.sub(r"[\d. ±]", "", cell) for cell in cells.BLEU] == ["†", "‡", "‡", "", ""]
+    marks = cells.BLEU[["teacher", "cmlm", "xe_control", "mo", "mgmo"]]
+    assert [re.sub(r"[\d. ±]", "", cell) for cell in marks] == ["†", "‡", "‡", "", ""]
 
 
 def test_training_time_shows_a_base_model_that_has_no_row():
