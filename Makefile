@@ -54,7 +54,7 @@ test-slow: $(READY)
 # In an environment of your own: `make gpu-check READY= BIN=folder/that/holds/mgmo`.
 RECORD ?= results/gpu
 DEVICE ?= cuda
-CHECK = $(or $(RECIPE),multi30k) --device $(DEVICE) --run-dir runs/gpu-check $(ARGS)
+CHECK = $(or $(RECIPE),multi30k-tuned) --device $(DEVICE) --run-dir runs/gpu-check $(ARGS)
 gpu-check: $(READY)
 	mkdir -p $(RECORD)
 	$(BIN)/pytest --quiet -m gpu tests/training/test_devices.py > $(RECORD)/tests.txt; status=$$?; cat $(RECORD)/tests.txt; \
