@@ -6,7 +6,7 @@
 __all__ = ['VERSION', 'PUBLIC_NAMES']
 
 # %% ../../nbs/library/core/identity.ipynb #9c31f8ef
-VERSION = "0.3.0"
+VERSION = "0.4.0"
 _NAMES = {
     "core.messages": "MgmoError",
     "core.plugins": "load_plugin",

@@ -8,6 +8,7 @@ __all__ = ['dry_run', 'format_dry_run']
 # %% ../../nbs/library/runs/dry_run.ipynb #e82cd539
 import io
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stderr, redirect_stdout
@@ -71,7 +72,8 @@ def _rehearsal(plan: Plan, device: str) -> Plan:
 
 def _kind(stage: Stage) -> str:
     "The same for every seed, and in the rehearsal."
-    return (stage.system or stage.name.removeprefix("trial.")) + "+" * ("previous" in stage.inputs)
+    name = re.sub(r"^trial\.|\.seed\d+$", "", stage.name)
+    return name + "+" * ("previous" in stage.inputs)
 
 
 def _is_timed(stage: Stage) -> bool:

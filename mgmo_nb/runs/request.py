@@ -34,7 +34,7 @@ from .recipe_files import Changes, Context, parse_changes
 from .run_folder import claim, stored_format
 from .setting_names import setting_name
 from .settings_read import check_changes_are_read, differing_settings
-from .sizing import alphabet_size, estimated_tokens, sizes
+from .sizing import alphabet_size, estimated_tokens, monolingual_tokens, sizes
 from .workspace import find_workspace
 from ..stages.training import MakeObjective
 from ..systems.base_models import check_monolingual
@@ -74,7 +74,7 @@ def _with_control(plan: Plan) -> Plan:
 
 def _check_given_models(recipe: Recipe, run_dir: Path) -> None:
     "A run replaces its own `models/`, so it would start from another model each time."
-    for key in ("base_model", "teacher_model", "reverse_model"):
+    for key in ("base_model", "teacher_model", "reverse_model", "monolingual_model"):
         name = getattr(recipe.run, key)
         if name and Path(name).expanduser().resolve().is_relative_to((run_dir / "models").resolve()):
             raise MgmoError(f"run.{key} is a model of {run_dir}, which this run would replace. Name another --run-dir.")
@@ -152,8 +152,10 @@ def recipe_of(request: Request, corpus: Corpus | None = None) -> Recipe:
         return recipe
 
     def sized() -> dict[str, dict[str, Any]]:
-        letters = alphabet_size(corpus) if context.run_format >= 3 else 0  # an older run keeps its vocabulary
-        return sizes(recipe, estimated_tokens(corpus), _began_on_gpu(request), letters)
+        tokens, gpu = estimated_tokens(corpus), _began_on_gpu(request)
+        if context.run_format < 3:  # an older run keeps its vocabulary, and uses no monolingual text
+            return sizes(recipe, tokens, gpu)
+        return sizes(recipe, tokens, gpu, alphabet_size(corpus), *monolingual_tokens(corpus))
 
     return load(context._replace(sizes=sized))
 

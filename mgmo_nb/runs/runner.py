@@ -23,7 +23,7 @@ from ..pipeline.stage import Stage
 from ..report.page import write_report
 from ..report.results import Results
 from .packing import write_cards
-from .plan import Plan, equal_time_notes
+from .plan import Plan, equal_time_notes, unused_monolingual
 from .recipe import load_recipe
 from .recipe_files import Changes
 from .request import Request, cache_of, check_changes, command_line, long_command, plan_of
@@ -81,6 +81,8 @@ def _held_out_notes(plan: Plan) -> list[str]:
     "What a reader of the scores should know."
     notes = [note for own in plan.corpus.held_out.values() for note in own.notes]
     notes += equal_time_notes(plan)
+    for language in unused_monolingual(plan):
+        notes.append(f"No model of this run trains on the monolingual {language} text. The recipe own uses such text.")
     if plan.earlier_systems:
         notes.append(f"Kept as an earlier command trained them, under its settings: {', '.join(plan.earlier_systems)}.")
     return notes
@@ -103,6 +105,8 @@ def _publish(plan: Plan, cache: StageCache, started: float) -> None:
     stages = {entry.folder: entry for entry in cache.manifest.planned}
     data = PreparedData(cache.path(plan.monolingual if cache.finished(plan.monolingual) else plan.data))
     cleaning = [note for note in data.notes if note.startswith("Kept")]  # format 1 also noted its held-out sets there
+    for language in unused_monolingual(plan):
+        cleaning = [note for note in cleaning if f"monolingual {language} " not in note]
     notes = [*cleaning, *_held_out_notes(plan)]
     manifest = cache.manifest.model_copy(update={"finished": True, "stages": stages, "notes": notes})
     with working_on("Writing the results"), publishing(cache.run_dir, manifest) as fresh:

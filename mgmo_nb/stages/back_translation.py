@@ -114,12 +114,23 @@ class BackTranslationStart:
 
     @classmethod
     def load(
-        cls, data: Path, base: Path | ModelSettings, source_prior: Path | None = None, target_prior: Path | None = None
+        cls,
+        data: Path,
+        base: Path | ModelSettings,
+        source_prior: Path | None = None,
+        target_prior: Path | None = None,
+        reverse: Path | None = None,
     ) -> Self:
-        "From the folders of those stages. A size as `base` makes new translators."
+        """From the folders of those stages. A size as `base` makes new translators.
+
+        `reverse` holds the translator into the source language, if `base` does not.
+        """
         prepared = PreparedData(data)
         size, trained = (ModelSettings(), base) if isinstance(base, Path) else (base, None)
-        translators = [starting_model(Teacher, prepared, size, trained, reverse=reverse) for reverse in (False, True)]
+        translators = [
+            starting_model(Teacher, prepared, size, trained),
+            starting_model(Teacher, prepared, size, reverse or trained, reverse=True),
+        ]
         priors = [_load_prior(folder, translators[0]) if folder else None for folder in (source_prior, target_prior)]
         return cls(prepared, translators, priors)
 
@@ -148,18 +159,24 @@ def train_both_ways(
     bt: Variant | None = None,
     *,
     previous: Path | None = None,
+    reverse: Path | None = None,
+    pairs: Path | None = None,
     **priors: Path,
 ) -> dict[str, Any]:
-    "Train two translators, from `base` or from scratch at that size. `priors` are `source_prior` and `target_prior`."
+    """Train two translators, from `base` and any `reverse`, or from scratch at that size.
+
+    `pairs` replace those of `data`. `priors` are `source_prior` and `target_prior`.
+    """
     torch.manual_seed(conditions.seed)
-    start = BackTranslationStart.load(data, previous or base, **priors)
+    start = BackTranslationStart.load(data, previous or base, reverse=None if previous else reverse, **priors)
+    store = TokenStore(pairs or data)
     texts, settings = (start.texts, bt) if bt else ([], Variant())
     facts = fit(
         job,
         BackTranslation(start.models, start.priors, texts, settings, label_smoothing),
-        lambda training, done: bt_updates(start.pairs, texts, settings, training, conditions.seed, done),
+        lambda training, done: bt_updates(store, texts, settings, training, conditions.seed, done),
         lambda: fmean(validation_bleu(translator, start.data) for translator in start.translators),
-        start.pairs.lengths.max(1),
+        store.lengths.max(1),
         training,
         conditions,
         "previous" if previous else "base" if isinstance(base, Path) else "new",

@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -24,7 +24,8 @@ from ..core.progress import Meter
 from ..core.settings import Settings, setting
 from ..core.stopping import stop, stop_is_due
 from ..export.ctranslate import has_ctranslate2
-from ..inference.teacher_engine import in_ctranslate2
+from ..inference.huggingface import HuggingFaceBackend
+from ..inference.teacher_engine import can_run_in_ctranslate2, in_ctranslate2
 from ..inference.translator import Translator
 from ..models.decoding import Decoding
 from ..pipeline.stage import Job, distributed
@@ -62,25 +63,27 @@ def _through_text(teacher: Translator, data: PreparedData, beam: int, sources: S
     "A translation counts as none if it is too long for the student, or if the teacher lacks a letter of either side."
     lines = [data.tokenizer.decode(ids.tolist()) for ids in sources]
     read = list(map(teacher.tokenizer.encode, lines))
-    unknown = cast(Any, teacher.tokenizer).unknown
+    unknown = getattr(teacher.tokenizer, "unknown", None)  # ours can spell every letter
     targets = []
     for source, (written, _) in zip(read, teacher.generate(read, Decoding(beam=beam)), strict=True):
-        ids = data.tokenizer.encode(teacher.tokenizer.decode(written))
+        ids = data.tokenizer.encode(teacher.tokenizer.decode(teacher.collapsed(written, source, collapse=True)))
         targets.append([] if unknown in [*source, *written] or len(ids) > data.max_tokens else ids)
     return targets
 
 
 def _search(teacher: Path, data: PreparedData, device: torch.device, beam: int, engine: str, int8: bool) -> _Search:
-    if (teacher / "huggingface.json").is_file():
-        foreign = Translator.load(teacher, device)
-        foreign.model.with_scores = False
-        return _Search("Transformers", partial(_through_text, foreign, data, beam), max(1, _CHUNK // 10))
     in_torch = engine == "torch" or (engine == "auto" and not (device.type == "cpu" and has_ctranslate2()))
-    ours = Translator.load(teacher, device if in_torch else "cpu")
-    if not in_torch:
-        ours.model = in_ctranslate2(ours.model, device, int8)
-    name = "PyTorch" if in_torch else "CTranslate2"
-    return _Search(name, lambda rows: [ids for ids, _ in ours.generate(rows, Decoding(beam=beam))], _CHUNK)
+    translator = Translator.load(teacher, device if in_torch else "cpu")
+    is_foreign = isinstance(translator.model, HuggingFaceBackend)
+    name = "Transformers" if is_foreign else "PyTorch"
+    if is_foreign:
+        translator.model.with_scores = False
+    if not in_torch and can_run_in_ctranslate2(translator.model):
+        translator.model, name = in_ctranslate2(translator.model, device, int8), "CTranslate2"
+    if is_foreign or translator.model.one_pass or translator.tokenizer.fingerprint != data.tokenizer.fingerprint:
+        chunk = max(1, _CHUNK // 10) if is_foreign else _CHUNK
+        return _Search(name, partial(_through_text, translator, data, beam), chunk)
+    return _Search(name, lambda rows: [ids for ids, _ in translator.generate(rows, Decoding(beam=beam))], _CHUNK)
 
 
 def _holds(checkpoint: Path, count: int) -> bool:

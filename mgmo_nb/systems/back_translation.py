@@ -11,12 +11,12 @@ from typing import Any
 
 from ..core.messages import MgmoError
 from ..crt_bt import BT_SYSTEMS, BackTranslation, variant
-from ..models.teacher import LanguageModel, Teacher
-from ..objectives.cross_entropy import CrossEntropyLoss, LanguageModelLoss
+from ..models.teacher import Teacher
+from ..objectives.cross_entropy import CrossEntropyLoss
 from ..pipeline.stage import Stage
-from ..stages.back_translation import train_both_ways, train_prior
+from ..stages.back_translation import train_both_ways
 from ..stages.supplied import take_both_models
-from .base_models import BaseModels, check_monolingual, with_budget
+from .base_models import BaseModels, check_monolingual, prior, priors, with_budget
 from .recipe import SHARED_SECTIONS, Recipe
 from .system import System, TrainedModel, register
 
@@ -45,19 +45,10 @@ def _two_bases(plan: BaseModels) -> Stage:
     return Stage("base", take_both_models, inputs, (Teacher,), "base", seed)
 
 
-def _prior(plan: BaseModels, language: str) -> Stage:
-    recipe = plan.recipe
-    size = plan.given.teacher.size if plan.given.teacher else recipe.model
-    inputs = {"data": plan.monolingual, "language": language, "size": size, "training": recipe.language_model}
-    inputs["conditions"] = plan.conditions(recipe.run.base_seed, one_pass=False)
-    method = (LanguageModel, LanguageModelLoss)
-    return with_budget(plan, Stage(f"lm.{language}", train_prior, inputs, method, section="language_model"))
-
-
 def back_translation_start(plan: BaseModels) -> list[Stage]:
     "The stages whose folders `BackTranslationStart.load` takes."
     check_monolingual(plan.recipe.data)
-    return [plan.monolingual, _two_bases(plan), _prior(plan, plan.corpus.source), _prior(plan, plan.corpus.target)]
+    return [plan.monolingual, _two_bases(plan), prior(plan, plan.corpus.source), prior(plan, plan.corpus.target)]
 
 # %% ../../nbs/library/systems/back_translation.ipynb #94eaf676
 def _two_way(plan: BaseModels, system: str, seed: int, stage: Stage) -> list[TrainedModel]:
@@ -86,13 +77,8 @@ def _back_translation(plan: BaseModels, system: System) -> list[TrainedModel]:
     check_monolingual(plan.recipe.data)
     bt = variant(system.name, plan.recipe.bt)
     name = next(name for name in BT_SYSTEMS if variant(name, plan.recipe.bt) == bt)
-    corpus = plan.corpus
-    priors = {}
-    if bt.alpha and corpus.target in corpus.monolingual:
-        priors["source_prior"] = _prior(plan, corpus.source)
-    if bt.alpha and corpus.source in corpus.monolingual:
-        priors["target_prior"] = _prior(plan, corpus.target)
-    return _for_each_seed(plan, system.name, name, training=plan.recipe.finetune, bt=bt, **priors)
+    language_models = priors(plan) if bt.alpha else {}
+    return _for_each_seed(plan, system.name, name, training=plan.recipe.finetune, bt=bt, **language_models)
 
 # %% ../../nbs/library/systems/back_translation.ipynb #15a00bc1
 def _two_way_settings(recipe: Recipe) -> set[str]:
@@ -100,8 +86,8 @@ def _two_way_settings(recipe: Recipe) -> set[str]:
 
 
 def _variant_settings(name: str, recipe: Recipe) -> set[str]:
-    priors = recipe.keys("language_model") if variant(name, recipe.bt).alpha else set()
-    return _two_way_settings(recipe) | recipe.keys("bt", without=" ".join(BT_SYSTEMS[name])) | priors
+    of_priors = recipe.keys("language_model") if variant(name, recipe.bt).alpha else set()
+    return _two_way_settings(recipe) | recipe.keys("bt", without=" ".join(BT_SYSTEMS[name])) | of_priors
 
 
 def _variant(name: str, label: str, control: str, colour: str) -> System:

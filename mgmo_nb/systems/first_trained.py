@@ -35,16 +35,25 @@ def one_pass_model(plan: BaseModels, system: System) -> list[TrainedModel]:
 # %% ../../nbs/library/systems/first_trained.ipynb #03b839b3
 def teacher_settings(recipe: Recipe) -> set[str]:
     "The settings that decide the teacher."
+    end_to_end = _crt_settings(recipe)
     if recipe.run.teacher_model and not recipe.teacher.more_updates:
-        return {"teacher.more_updates"}
+        return {"teacher.more_updates"} | end_to_end
     size = set() if recipe.run.teacher_model else recipe.keys("model")
-    return size | recipe.keys("teacher", "augmentation") | reverse_settings(recipe)
+    return size | recipe.keys("teacher", "augmentation") | reverse_settings(recipe) | end_to_end
+
+
+def _crt_settings(recipe: Recipe) -> set[str]:
+    if not recipe.crt.enabled:
+        return {"crt.enabled"}
+    reverse = set() if recipe.run.reverse_model else recipe.keys("reverse", "model")
+    priors = recipe.keys("language_model") if recipe.bt.alpha else set()
+    return recipe.keys("crt", "bt", "augmentation") | {"teacher.label_smoothing"} | reverse | priors
 
 
 def reverse_settings(recipe: Recipe) -> set[str]:
     "The settings that decide the back-translated pairs."
     if not recipe.reverse.enabled:
-        return {"reverse.enabled"}
+        return {"reverse.enabled"} | (recipe.keys("distill") if recipe.run.monolingual_model else set())
     trained = set() if recipe.run.reverse_model else recipe.keys("reverse", "model")
     return {"reverse.enabled"} | trained | recipe.keys("distill")
 

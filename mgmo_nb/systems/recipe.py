@@ -23,6 +23,7 @@ from ..models.transformer import ModelSettings
 from ..stages.distillation import DistillSettings
 from mgmo_nb.stages.sections import (
     CrossEntropySettings,
+    CrtSettings,
     FinetuneSettings,
     PretrainSettings,
     ReverseSettings,
@@ -54,6 +55,11 @@ class RunSettings(Settings):
     reverse_model: str = setting(
         "", "An autoregressive model for the other direction, by folder or name, in place of training one."
     )
+    monolingual_model: str = setting(
+        "",
+        "Any model, for either direction, that translates monolingual text into more pairs for the teacher:"
+        " a folder, a name, or `hf:OWNER/NAME`.",
+    )
     own_base: Literal["cmlm", "ctc"] = setting(
         "cmlm", "What an objective of your own fine-tunes, if there is no `base_model`."
     )
@@ -61,6 +67,7 @@ class RunSettings(Settings):
     validate_collapsed: bool = setting(True, "Choose checkpoints by collapsed, not plain, BLEU.")
     literature_bleu: LiteratureBleu = setting("", "Also score as papers do: `tokenised` or `folded`.")
     tune_length: bool = setting(False, "Choose each non-autoregressive model's length ratio on validation.")
+    invented_words: bool = setting(False, "Also report the share of lines with a word that the model made up.")
     ter: bool = setting(True, "Score TER too, which is slow on long sentences.")
 
     @field_validator("systems", "seeds")
@@ -83,6 +90,7 @@ class Recipe(SimpleNamespace):
     teacher: PretrainSettings
     huggingface: HuggingFaceSettings
     reverse: ReverseSettings
+    crt: CrtSettings
     distill: DistillSettings
     cmlm: StudentSettings
     finetune: FinetuneSettings

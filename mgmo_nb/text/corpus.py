@@ -23,6 +23,7 @@ from ..core.messages import MgmoError
 from .data_settings import DataSettings
 from .downloads import WMT, europarl_pairs, multi30k_captions, multi30k_pairs, tatoeba_pairs, wmt_files
 from .formats import Reader, find_files, in_turn, open_files, read_sentences
+from .general import general_corpus
 from .grammar import toy_corpus
 from .lines import Pair, PairReader, align, check_scorable, normalize
 from .own_files import checked, own_pairs, own_sentences, split_off, training_corpora
@@ -109,14 +110,37 @@ def _split_off_monolingual(
 
 # %% ../../nbs/library/text/corpus.ipynb #772b8b96
 _PUBLIC = {"multi30k": multi30k_pairs, "europarl": europarl_pairs, "tatoeba": tatoeba_pairs}
-_LANGUAGES = {"toy": "de-en", "multi30k": "de-en", "europarl": "fr-en", "tatoeba": "fr-en"}
+_LANGUAGES = {"toy": "de-en", "multi30k": "de-en", "europarl": "fr-en", "tatoeba": "fr-en", "general": "fr-en"}
 _LANGUAGES |= {name: name.split("/")[1] for name in WMT}
 
 
-def _built_in(data: DataSettings, split: str, data_dir: Path | None) -> PairReader:
+def _check_languages(data: DataSettings) -> None:
     one, other = _LANGUAGES[data.corpus].split("-")
     if {data.source, data.target} != {one, other}:
         raise MgmoError(f"The {data.corpus} corpus has only {one} and {other}. Name your own files with data.train.")
+
+
+def _french_first(pairs: list[Pair], data: DataSettings) -> PairReader:
+    return pairs.copy if data.source == "fr" else [(english, french) for french, english in pairs].copy
+
+
+def _corpora(data: DataSettings, data_dir: Path | None) -> list[tuple[PairReader, float]]:
+    "Each training corpus, with its weight."
+    if data.train:
+        return training_corpora(data)
+    _check_languages(data)
+    if not data.is_general:
+        return [(_built_in(data, "train", data_dir), 1)]
+    parts = [_french_first(part, data) for part in general_corpus(data_dir).parts]
+    if data.weights and len(data.weights) != len(parts):
+        raise MgmoError("data.weights needs five weights: for Tatoeba, Europarl, captions, news and everyday phrases.")
+    return list(zip(parts, data.weights or [1] * len(parts), strict=True))
+
+
+def _built_in(data: DataSettings, split: str, data_dir: Path | None) -> PairReader:
+    _check_languages(data)
+    if data.is_general:
+        return _french_first(general_corpus(data_dir).held_out[split], data)
     if data.corpus in WMT:
         return open_files(wmt_files(data.corpus, split, data_dir), [data.source, data.target], (), data)
     if data.corpus in _PUBLIC:
@@ -177,7 +201,7 @@ def _unchanging(read: Reader, name: str) -> Reader:
 
 # %% ../../nbs/library/text/corpus.ipynb #afb174e7
 def _held_out(data: DataSettings, name: str, read: PairReader) -> HeldOut:
-    files = data.further_tests.get(name) or getattr(data, name)
+    files = data.further_tests.get(name) or getattr(data, name, "")
     more = _more_references(data, name, read) if getattr(data, f"{name}_references", "") else []
     pairs = list(_thinned(read, data.valid_pairs if name == "valid" else data.test_pairs)())
     synthetic = data.corpus == "toy" and not (data.train or data.valid or data.domain or files)
@@ -243,7 +267,7 @@ def _check_named(data: DataSettings) -> None:
         )
     if data.source.lower() == data.target.lower():
         raise MgmoError(f"data.source and data.target are both {data.source}. Name two languages.")
-    if data.weights and not data.train:
+    if data.weights and not (data.train or data.is_general):
         raise MgmoError("data.weights is for the corpora that data.train names. Name them, or unset it.")
 
 
@@ -260,6 +284,8 @@ def _with_monolingual(data: DataSettings, train: PairReader, data_dir: Path | No
         kept, halves = _split_off_monolingual(train(), [data.source, data.target], data.keep_pairs)
         train = kept.copy
         alone = {language: sentences.copy for language, sentences in halves.items()}
+    if data.is_general:
+        alone = {language: lines.copy for language, lines in general_corpus(data_dir).monolingual.items()}
     if data.domain:
         pairs = _with_one_translation(list(_built_in(data.but(corpus=data.domain), "train", data_dir)()))
         _, halves = _split_off_monolingual(pairs, [data.source, data.target], keep=0)
@@ -286,12 +312,13 @@ def open_corpus(data: DataSettings, data_dir: Path | None = None, format_1: bool
     _check_named(data)
     if format_1 and data.detokenize == "auto":
         data = data.but(detokenize="never")
-    corpora = training_corpora(data) if data.train else [(_built_in(data, "train", data_dir), 1)]
+    corpora = _corpora(data, data_dir)
     weights = in_turn([partial(repeat, weight, sum(1 for _ in read())) for read, weight in corpora if data.weights])
     train, alone = _with_monolingual(data, in_turn([read for read, _ in corpora]), data_dir)
     trains = [train, _with_distilled_targets(data, train)] if data.distilled else [train]
 
-    held_out = {name: _own_held_out(files, data) for name, files in data.further_tests.items()}
+    held_out = {"tatoeba": _built_in(data, "tatoeba", data_dir)} if data.is_general else {}
+    held_out |= {name: _own_held_out(files, data) for name, files in data.further_tests.items()}
     for split in ("test", "valid"):
         if name := getattr(data, split):
             held_out[split] = _own_held_out(name, data)
@@ -307,6 +334,6 @@ def open_corpus(data: DataSettings, data_dir: Path | None = None, format_1: bool
     if data.weights:  # only now, or a pair that was split off would have copies in the training set
         trains = [partial(_weighted, read, weights) for read in trains]
 
-    sets = {name: _held_out(data, name, held_out[name]) for name in ("valid", "test", *data.further_tests)}
+    sets = {name: _held_out(data, name, held_out[name]) for name in dict.fromkeys(["valid", "test", *held_out])}
     corpus, *distilled = (_corpus(data, read, sets, alone) for read in trains)
     return replace(corpus, distilled=distilled[0]) if distilled else corpus

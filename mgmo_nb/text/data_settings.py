@@ -24,9 +24,19 @@ class DataSettings(Settings):
     source: str = setting("", "The language to translate from, as its files end: `de`.", pattern=_LANGUAGE)
     target: str = setting("", "The language to translate into.", pattern=_LANGUAGE)
     corpus: Literal[
-        "toy", "multi30k", "europarl", "tatoeba", "wmt14/de-en", "wmt16/ro-en", "wmt16/tr-en", "wmt18/tr-en", ""
+        "toy",
+        "multi30k",
+        "europarl",
+        "tatoeba",
+        "general",
+        "wmt14/de-en",
+        "wmt16/ro-en",
+        "wmt16/tr-en",
+        "wmt18/tr-en",
+        "",
     ] = setting(
-        "", "`toy`, `multi30k`, `europarl`, `tatoeba`, or WMT's, such as `wmt14/de-en`; ignored if `train` is set."
+        "",
+        "`toy`, `multi30k`, `europarl`, `tatoeba`, `general` or, say, `wmt14/de-en`; ignored if `train` is set.",
     )
     train: str = setting(
         "", "The PREFIX of two aligned files; both, as `A,B`; a table; or a list or pattern of corpora."
@@ -89,6 +99,11 @@ class DataSettings(Settings):
         if len({name.lower() for name in [*names, "valid", "test"]}) < len(names) + 2:
             raise ValueError("give each set a name of its own, other than valid and test")
         return text
+
+    @property
+    def is_general(self) -> bool:
+        "Is it the mixed corpus, which has several parts, monolingual text and a second test set?"
+        return self.corpus == "general" and not self.train
 
     @property
     def further_tests(self) -> dict[str, str]:

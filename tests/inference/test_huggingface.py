@@ -149,7 +149,7 @@ def test_it_distils_in_resumable_batches_and_stands_in_the_table(teachers, short
         HuggingFaceBackend, "_search", lambda self, rows, *rest: searched.extend(rows) or search(self, rows, *rest)
     )
     changes = {"data.train": short_pairs[:40], "run.teacher_model": teacher.folder, "run.systems": "teacher,cmlm"}
-    changes |= {"distill.beam": 1, "cmlm.updates": 2}
+    changes |= {"distill.beam": 1, "distill.engine": "torch", "cmlm.updates": 2}
     for _ in range(20):
         try:
             results = mgmo_nb.run(TINY, tmp_path, changes=changes, max_time=0.001)

@@ -2,14 +2,16 @@
 
 import pytest
 import torch
-from conftest import mgmo, write_corpus
+from conftest import TINY, mgmo, write_corpus
 
 import mgmo_nb
 from mgmo_nb import Translator
 from mgmo_nb.inference.exporting import export_model
 from mgmo_nb.runs import request
 from mgmo_nb.runs.request import Request, plan_of
+from mgmo_nb.text.grammar import toy_corpus
 from mgmo_nb.text.store import TokenStore
+from mgmo_nb.text.tokenizer import Tokenizer
 from mgmo_nb.training.trainer import Stepper
 
 pytestmark = pytest.mark.usefixtures("without_reports")
@@ -108,3 +110,59 @@ def test_more_updates_have_a_rate_for_fine_tuning(tmp_path, monkeypatch):
 def test_adapt_asks_for_its_model(own, tmp_path):
     with pytest.raises(mgmo_nb.MgmoError, match="run.base_model"):
         mgmo_nb.run("adapt", tmp_path, changes=[*own, *LANGUAGES])
+
+
+def monolingual_changes(own, tmp_path, *sides):
+    prefix = write_corpus(tmp_path / "more", toy_corpus()["train"][600:700])
+    files = {"source": f"{prefix}.en", "target": f"{prefix}.de"}
+    return [*own, *LANGUAGES, *(f"data.mono_{side}={files[side]}" for side in sides)]
+
+
+@pytest.mark.parametrize(
+    "sides, more, expected",
+    [
+        (["target"], [], {"reverse", "back_translate", "distill_back"}),
+        (["source"], [], {"distill_mono"}),
+        (["source", "target"], [], {"reverse", "back_translate", "distill_back", "distill_mono"}),
+        (["target"], ["run.monolingual_model=multi30k-de-en-cmlm"], {"outside", "back_translate", "distill_back"}),
+        (
+            ["source"],
+            ["run.monolingual_model=multi30k-en-de-e2e_crt"],
+            {"outside", "forward_translate", "distill_mono"},
+        ),
+        (["source"], ["crt.enabled=true"], {"reverse", "lm.de", "teacher.crt", "distill_mono"}),
+    ],
+)
+def test_own_uses_the_monolingual_text_that_it_is_given(own, tmp_path, sides, more, expected):
+    def names(changes):
+        return {stage.name for stage in plan_of(Request("own", tmp_path, changes=changes)).stages()}
+
+    assert names([*monolingual_changes(own, tmp_path, *sides), *more]) - names([*own, *LANGUAGES]) == expected
+
+
+SMALL = ["model.width=16", "model.feed_forward=16", "data.held_out=5", "cleaning.max_tokens=40", "distill.spliced=0"]
+
+
+def test_one_command_goes_through_crt_to_a_one_pass_model(own, tmp_path):
+    changes = [*monolingual_changes(own, tmp_path, "source", "target"), *SMALL, "crt.enabled=true"]
+    for section in ("teacher", "reverse", "language_model", "crt", "ctc", "bigrams"):
+        changes += [f"{section}.tokens=100", f"{section}.updates=2"]
+    results = mgmo_nb.run("own", tmp_path / "run", changes=[*changes, "distill.share=0.05", "bt.tokens=50"])
+    assert Translator.load(results.folder / "models/best").model.one_pass
+    assert results.scores.invented.between(0, 100).all()
+    assert "monolingual de sentences" in (results.folder / "models/best/README.md").read_text()
+
+
+def test_a_named_model_back_translates_with_its_own_tokenizer(own, tmp_path):
+    (german := tmp_path / "more.de").write_text("Ein Hund läuft über eine Wiese.\n")
+    changes = [*own, *LANGUAGES, f"data.mono_target={german}", "run.monolingual_model=multi30k-de-en-teacher"]
+    plan = plan_of(asked := Request("own", tmp_path / "run", changes=changes))
+    data, made = request.built(asked, plan, [plan.data, *(x for x in plan.stages() if x.name == "back_translate")])
+    ((source, target),) = ([Tokenizer.load(data).decode(ids.tolist()) for ids in pair] for pair in TokenStore(made))
+    assert source.startswith("A dog") and target == "Ein Hund läuft über eine Wiese."
+
+
+def test_a_card_does_not_name_text_that_no_model_read(own, tmp_path):
+    changes = [*monolingual_changes(own, tmp_path, "source"), "run.systems=teacher", "teacher.updates=2"]
+    card = (mgmo_nb.run(TINY, tmp_path / "run", changes=changes).folder / "models/teacher/README.md").read_text()
+    assert "monolingual en sentences" not in card and "No model of this run trains on the monolingual en" in card
