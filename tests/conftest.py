@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import sys
+import tempfile
 from configparser import ConfigParser
 from pathlib import Path
 
@@ -24,6 +25,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"  # here and in subprocesses alike, so that their weights can be compared
 os.environ["MGMO_DEVICE"] = "cpu"
+CACHE = tempfile.TemporaryDirectory()
+os.environ["MGMO_CACHE_DIR"] = CACHE.name
 torch.set_num_threads(1)
 
 

@@ -9,11 +9,11 @@ __all__ = ['bench_start', 'bench_file']
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL, PIPE, run
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -23,17 +23,16 @@ import psutil
 from .timing import Bench, summarise
 from ..core.files import write_lines
 from ..core.messages import MgmoError
-from ..inference.exporting import export_model
 
 # %% ../../nbs/library/bench/command.ipynb #3cb9211b
-def _translate(folder: Path, sources: Sequence[str], threads: int = 1) -> tuple[float, float]:
+def _translate(folder: Path, sources: Sequence[str], threads: int = 1, engine: str = "auto") -> tuple[float, float]:
     "The milliseconds for each of the sources, and the most megabytes that the process was seen to hold."
     mgmo = [sys.executable, "-c", "from mgmo_nb.cli import main; main()"]
     environment = os.environ | {"OMP_NUM_THREADS": str(threads), "MGMO_DEVICE": "cpu"}
     held = 0
     with TemporaryDirectory() as scratch:
         write_lines(file := Path(scratch, "input.txt"), sources)
-        command = [*mgmo, "translate", str(folder), "-i", str(file)]
+        command = [*mgmo, "translate", str(folder), "-i", str(file), "--engine", engine]
         started = time.perf_counter()
         with psutil.Popen(command, env=environment, stdout=PIPE, stderr=DEVNULL) as process:
             for number in range(len(sources)):
@@ -45,13 +44,15 @@ def _translate(folder: Path, sources: Sequence[str], threads: int = 1) -> tuple[
             return 1000 * (time.perf_counter() - started) / len(sources), held / 1e6
 
 
-@contextmanager
-def _model_and_export(bench: Bench) -> Iterator[tuple[Path, Path]]:
+def _model(bench: Bench) -> Path:
     models = bench.models()
-    model = models.get("best") or next(iter(models.values()))
-    with TemporaryDirectory() as exported:
-        export_model(model, Path(exported), int8=True)
-        yield model, Path(exported)
+    return models.get("best") or next(iter(models.values()))
+
+
+def _import_torch() -> tuple[float, float]:
+    started = time.perf_counter()
+    run([sys.executable, "-c", "import torch, os; os._exit(0)"], check=True)
+    return 1000 * (time.perf_counter() - started), np.nan
 
 
 def _table(work: str, forms: Sequence[str], rounds: Sequence[Sequence[tuple[float, float]]]) -> pd.DataFrame:
@@ -62,22 +63,26 @@ def _table(work: str, forms: Sequence[str], rounds: Sequence[Sequence[tuple[floa
 
 
 def bench_start(bench: Bench) -> pd.DataFrame:
-    "An int8 export beside its model in PyTorch."
-    sentence, _ = bench.plan.corpus.test[0]
-    with _model_and_export(bench) as (model, export):
-        _, *rounds = ([_translate(x, [sentence]) for x in (export, model)] for _ in range(1 + bench.rounds))
-    return _table("mgmo translate, from start to first line", ["the export", "PyTorch"], rounds)
+    "The plain command after its first use, beside the same in PyTorch, and beside only importing PyTorch."
+    model, lines = _model(bench), bench.plan.corpus.held_out["test"].sources[:1]
+    _, *rounds = (
+        [_translate(model, lines), _translate(model, lines, engine="torch"), _import_torch()]
+        for _ in range(1 + bench.rounds)
+    )
+    forms = ["the plain command", "with --engine torch", "import torch"]
+    return _table("mgmo translate, from start to first line", forms, rounds)
 
 # %% ../../nbs/library/bench/command.ipynb #ae342ac4
 def bench_file(bench: Bench) -> pd.DataFrame:
-    "An int8 export on the test set four times over, and once."
+    "The plain command on the test set four times over, and once."
     once = bench.plan.corpus.held_out["test"].sources
     long = 4 * once
     rounds = []
-    with _model_and_export(bench) as (_, export), ThreadPool(2) as pool:
+    _translate(model := _model(bench), once[:1])  # the first use
+    with ThreadPool(2) as pool:
         for _ in range(bench.rounds):
-            times, sizes = zip(*pool.starmap(_translate, [(export, long)] * 2), strict=True)
+            times, sizes = zip(*pool.starmap(_translate, [(model, long)] * 2), strict=True)
             apart = max(times) / 2, max(sizes)
-            rounds.append([_translate(export, long, 2), _translate(export, long), apart, _translate(export, once, 2)])
+            rounds.append([_translate(model, long, 2), _translate(model, long), apart, _translate(model, once, 2)])
     forms = ["two threads", "one thread", "two processes", "two threads, a quarter of the lines"]
     return _table(f"mgmo translate, for each of {len(long):,} lines", forms, rounds)

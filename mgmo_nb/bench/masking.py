@@ -87,7 +87,7 @@ def bench_masking(bench: Bench) -> pd.DataFrame:
     "That table for the models `cmlm` and `mgmo`."
     tune_memory()
     folders = bench.models("teacher", "cmlm", "mgmo")
-    teacher = Translator.load(folders["teacher"], bench.device)
+    teacher = Translator.load(folders["teacher"], bench.device, engine="torch")
     valid = [source for source, _ in bench.plan.corpus.valid if len(teacher.tokenizer.encode(source)) <= 64]
     sources = valid[:: max(1, len(valid) // bench.rounds)][: bench.rounds]
     sides = zip(teacher.encode(sources), teacher.encode(teacher.translate(sources, raw=True)), strict=True)
@@ -95,6 +95,6 @@ def bench_masking(bench: Bench) -> pd.DataFrame:
     tables = []
     for system in ("cmlm", "mgmo"):
         torch.manual_seed(0)
-        model = Translator.load(folders[system], bench.device).model
+        model = Translator.load(folders[system], bench.device, engine="torch").model
         tables.append(masking_table(model, pairs, bench.plan.recipe.mgmo).assign(system=system))
     return pd.concat(tables).assign(work="the gradient of one sentence", sentences=len(pairs))

@@ -17,11 +17,13 @@ from .back_translation import bench_crt, bench_gradient
 from .command import bench_file, bench_start
 from .corpus import bench_corpus
 from .estimator import bench_estimator
+from .joey import bench_joey
 from .masking import bench_masking
 from .running_text import bench_running_text
 from .timing import Bench
 from .translation import bench_base, bench_engines, bench_latency, bench_translate
 from .updates import bench_gleu, bench_mgmo, bench_teacher
+from .waiting import bench_waiting
 from ..core.messages import MgmoError, say
 from ..core.settings import suggest
 from ..inference.teacher_engine import ctranslate2_fault
@@ -45,6 +47,8 @@ _WORKS: dict[str, Callable[[Bench], pd.DataFrame]] = {
     "file": bench_file,
     "text": bench_running_text,
     "latency": bench_latency,
+    "joey": bench_joey,
+    "waiting": bench_waiting,
 }
 
 

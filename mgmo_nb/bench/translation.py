@@ -25,7 +25,7 @@ from .timing import Bench, Form, Work, race
 from ..core.messages import MgmoError, MgmoWarning, say
 from ..export.ctranslate import export_teacher, has_ctranslate2, need_ctranslate2
 from ..export.onnx_graphs import export_onnx
-from ..export.onnx_layers import Graph, linear_node
+from ..export.onnx_layers import Affine, Graph, linear_node
 from ..inference.backend import Backend
 from ..inference.engines import CTranslate2Backend, OnnxBackend
 from ..inference.exporting import export_model
@@ -72,12 +72,18 @@ _TextToText = Callable[[list[str]], list[str]]
 
 
 def text_to_text(folder: Path, device: torch.device, engine: str = "", **options: Any) -> _TextToText:
-    "A model folder's `translate` with these options; exported first, if `engine` is `float32` or `int8`."
-    with TemporaryDirectory() as exported:
-        if engine:
+    """A model folder's `translate` with these options: in PyTorch, or in the `default` engine.
+
+    With the engine `float32` or `int8` it is exported. A teacher then runs as fast as CTranslate2 can, with padded
+    batches and a shortlist, although its words then depend on the batch.
+    """
+    if engine in ("", "default"):
+        translator = Translator.load(folder, device, "auto" if engine else "torch")
+    else:
+        with TemporaryDirectory() as exported:
             export_model(folder, Path(exported), int8=engine == "int8")
-        translator = Translator.load(exported if engine else folder, device)
-        if engine:
+            translator = Translator.load(exported, device)
+            translator.model.exact = translator.model.one_pass
             translator.model.engine(in_bulk=True)  # while its files are there
 
     def translate(lines: list[str]) -> list[str]:
@@ -172,7 +178,8 @@ def _ways(translator: Translator, only_exports: bool) -> dict[str, dict[str, Any
         ways = {"1 length": {"length_candidates": 1}, "5 lengths": {}}
         if not (only_exports or translator.about.tuned_for_one_pass):
             ways |= {f"{n} passes": {"passes": n} for n in (2, 4, 10)}
-    return {name: options | {"engine": "int8"} for name, options in ways.items()} if only_exports else ways
+    fastest = {"engine": "default" if translator.model.one_pass else "int8"}
+    return {name: options | fastest for name, options in ways.items()} if only_exports else ways
 
 
 def _in_parts(make: Callable[[], _TextToText], sources: Sequence[str]) -> Work:
@@ -197,7 +204,7 @@ def _int8_operations(translator: Translator, sources: Sequence[str]) -> float:
 def _int8_peak(size: int = 768) -> float:
     "The operations in a second that ONNX Runtime reaches on one large product of bytes."
     graph, matrix = Graph(int8=True), torch.rand(size, size)
-    output = linear_node(graph, "x", matrix)
+    output = linear_node(graph, "x", Affine(matrix, matrix[0]))
     model = graph.model({"x": (TensorProto.FLOAT, [size, size])}, {"y": (TensorProto.FLOAT, output)})
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
@@ -215,7 +222,7 @@ def bench_engines(bench: Bench) -> pd.DataFrame:
     single: dict[str, Form] = {}
     whole: dict[str, Form] = {}
     for system, folder in folders.items():
-        for way, options in _ways(Translator.load(folder, cpu), only_exports=True).items():
+        for way, options in _ways(Translator.load(folder, cpu, "torch"), only_exports=True).items():
             make = partial(text_to_text, folder, cpu, **options)
             lines = (translate := make(raw=True))(sources)
             bleu = corpus_bleu(lines, references, bench.plan.corpus.target)
@@ -229,7 +236,7 @@ def bench_engines(bench: Bench) -> pd.DataFrame:
         race(whole, cpu, _PARTS, warm_up=0, each=max(1, len(sources) // _PARTS)).assign(work="the whole test set"),
     ]
     table = pd.concat(tables).merge(pd.DataFrame(rows), how="left").assign(precision="int8")
-    operations = _int8_operations(Translator.load(next(iter(folders.values())), cpu), sources)
+    operations = _int8_operations(Translator.load(next(iter(folders.values())), cpu, "torch"), sources)
     of_first = (table.form == table.form.iloc[0]) & (table.way == "one pass")
     return table.assign(share_of_peak=(1000 * operations / table.ms / _int8_peak()).where(of_first).round(3))
 
@@ -248,7 +255,7 @@ def bench_latency(bench: Bench) -> pd.DataFrame:
     rows = []
     forms = {}
     for (run, system), folder in folders.items():
-        for way, options in _ways(Translator.load(folder, "cpu"), only_exports=False).items():
+        for way, options in _ways(Translator.load(folder, "cpu", "torch"), only_exports=False).items():
             make = partial(text_to_text, folder, bench.device, **options)
             bleu = corpus_bleu(make(raw=True)(sources), references, plan.corpus.target)
             rows.append({"run": run, "system": system, "way": way, "bleu": round(bleu, 2)})

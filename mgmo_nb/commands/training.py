@@ -60,7 +60,6 @@ def _advice(results: "Results") -> str:
         [
             f"The best {'one-pass ' * chosen.one_pass}model on the validation set is {chosen.system}. To use it:",
             f"  mgmo translate {own} -i input.txt -o output.txt",
-            f"  mgmo export {own} {chosen.system}-int8 --int8    # faster; translate with that folder",
             *[f"{best} is slower, and {lead:.1f} BLEU better there."] * (chosen is not models[0]),
         ]
     )
@@ -112,7 +111,7 @@ def run_command(
         print(results.summary(name).to_string(index=False))
         if len(table := gains(results.on(name))):
             print(f"\n{table.to_string(index=False)}")
-    print("Scores are of raw output, as `mgmo translate --raw` writes it.")
+    print("Scores are of raw output, as `mgmo translate --raw --engine torch` writes it.")
     print(f"BLEU: {results.scores.signature.iloc[0]}\nReport: {results.folder / 'report.html'}")
     print(f"\n{_advice(results)}")
     if record:
@@ -213,7 +212,7 @@ def bench_command(
         str,
         Argument(
             help="mgmo, gleu, teacher, translate, base, or all five; "
-            "or engines, start, file, text, compile, crt, gradient, estimator, masking, latency or corpus."
+            "or engines, start, file, text, compile, crt, gradient, estimator, masking, latency, joey, waiting or corpus."
         ),
     ] = "all",
     recipe: _Recipe = None,

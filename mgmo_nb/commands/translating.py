@@ -22,7 +22,6 @@ from typer import Argument, Option
 from . import shared
 from ..core.files import write_output
 from ..core.messages import MgmoError, MgmoWarning, warnings_about
-from ..core.progress import Meter
 from ..inference.pretrained import card_facts, find_model, format_facts, format_models
 from ..text.formats import is_document, is_table, sentence_blocks
 
@@ -78,7 +77,11 @@ def _is_terminal(file: Path | int) -> bool:
 
 def _with_progress(blocks: Iterable[list[str]]) -> Iterator[list[str]]:
     "A few lines get no progress, however long they take to arrive: that is a filter in a pipeline."
-    with Meter("Translating", None, "lines") as meter:
+    blocks = iter(blocks)
+    yield (first := next(blocks, []))  # before the progress bar's library is imported, which takes a while
+    from mgmo_nb.core.progress import Meter
+
+    with Meter("Translating", None, "lines", done=len(first)) as meter:
         for lines in blocks:
             yield lines
             if meter.advance(len(lines)) and meter.done >= 200:
@@ -107,6 +110,10 @@ def translate_command(
     collapse: shared.Collapse = True,
     encoding: shared.Encoding = "utf-8",
     device: shared.Device = None,
+    engine: Annotated[
+        str,
+        Option(help="auto uses the fastest engine on a CPU, in 8 bits. torch uses PyTorch, as a run's scores do."),
+    ] = "auto",
     length_ratio: shared.LengthRatio = 0.0,
     plugins: shared.Plugins = None,
     column: shared.Column = "",
@@ -145,7 +152,7 @@ def translate_command(
         raise MgmoError("Standard input, -, can stand for one file only.")
     decoding = Decoding(beam=beam, length_candidates=length_candidates, passes=passes, length_ratio=length_ratio)
     shared.load_plugins(plugins)
-    translator = Translator.load(model_dir, device or find_workspace().device)
+    translator = Translator.load(model_dir, device or find_workspace().device, engine)
     warnings.simplefilter("always", MgmoWarning)  # or Python would remember each one, to show it only once
     if sys.platform != "win32":
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end in silence when the reader does, as `head` expects

@@ -7,7 +7,6 @@ __all__ = ['MgmoError', 'MgmoWarning', 'warn', 'warnings_about', 'each_warning_o
            'say', 'seconds_of_silence', 'show_warning', 'bars_hidden']
 
 # %% ../../nbs/library/core/messages.ipynb #40212a1c
-import multiprocessing
 import sys
 import time
 import warnings
@@ -15,8 +14,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Self, TextIO
-
-from tqdm import tqdm
 
 # %% ../../nbs/library/core/messages.ipynb #b7f0095c
 class MgmoError(Exception):
@@ -96,6 +93,8 @@ def progress_stream() -> TextIO:
 
 def say(message: str) -> None:
     "Report progress, above any progress bar."
+    from tqdm import tqdm  # here, since it is slow to import and most translations say nothing
+
     _last_said[0] = time.monotonic()
     tqdm.write(message, file=progress_stream())
 
@@ -112,5 +111,7 @@ def show_warning(message: Warning | str, *details: object, **more: object) -> No
 
 def bars_hidden() -> bool:
     "Progress bars are for a terminal or a notebook, and for one process at a time. Elsewhere we write lines."
+    import multiprocessing
+
     watched = sys.stderr.isatty() or in_notebook()
     return not watched or multiprocessing.parent_process() is not None

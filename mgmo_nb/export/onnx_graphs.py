@@ -18,17 +18,21 @@ from torch.nn import functional as F
 
 from ..core.files import write_bytes
 from mgmo_nb.export.onnx_layers import (
+    Affine,
     EncodedNodes,
     Graph,
+    Normed,
     decoder_nodes,
-    embedding_rows,
     encoder_nodes,
     first_rows,
+    in_bytes,
     linear_node,
+    rounded,
 )
 from ..models.ctc import BLANK
 from ..models.transformer import Transformer
 from ..nat_model import CMLM, CTC
+from ..text.shortlist import usable_shortlist
 from ..text.tokenizer import FIRST_TOKEN, MASK, PAD
 
 # %% ../../nbs/library/export/onnx_graphs.ipynb #35f0467c
@@ -47,15 +51,20 @@ def _scaled(graph: Graph, counts: str) -> str:
     return graph.Max(graph.Cast(scaled, to=TensorProto.INT64), 1)
 
 
-def _likeliest(graph: Graph, states: str, embeddings: Tensor) -> tuple[str, str, str]:
+def _output_layer(states: Normed, embeddings: Tensor) -> Affine:
+    return states.read_by(Affine(embeddings, torch.zeros(len(embeddings))))
+
+
+def _likeliest(graph: Graph, states: Normed, embeddings: Tensor) -> tuple[str, str, str]:
     """The `[B, T, V]` logits, the largest of each row, and its place.
 
     The engine finds a maximum far faster than its place. So we take the maximum of each block of the vocabulary, and
     search the best block alone. Tokens that can never win fill the last block.
     """
     filling = -len(embeddings) % _BLOCK
-    bias = F.pad(torch.zeros(len(embeddings)), (0, filling), value=-1e9)
-    logits = linear_node(graph, states, F.pad(embeddings, (0, 0, 0, filling)), bias)
+    weight, bias = _output_layer(states, embeddings)
+    filled = Affine(F.pad(weight, (0, 0, 0, filling)), F.pad(bias, (0, filling), value=-1e9))
+    logits = linear_node(graph, states.values, filled)
     blocks = graph.Reshape(logits, [0, 0, -1, _BLOCK])
     best, block = graph.TopK(graph.ReduceMax(blocks, [3], keepdims=0), [1], outputs=2)
     _, within = graph.TopK(graph.GatherND(blocks, block, batch_dims=2), [1], outputs=2)
@@ -67,17 +76,27 @@ def _mask_embedding(model: Transformer) -> Tensor:
     return model.embedding.weight[MASK] * model.size.width**0.5
 
 # %% ../../nbs/library/export/onnx_graphs.ipynb #a6fd005b
-def _likeliest_of_shortlist(graph: Graph, model: CTC, shortlist: np.ndarray, states: str) -> tuple[str, str]:
-    "The largest logit of each slot, and its token, among the batch's own tokens and those that their rows list."
-    table = np.column_stack([shortlist, np.arange(len(shortlist), dtype=shortlist.dtype)])
-    listed = graph.Gather(table, graph.Concat(np.arange(FIRST_TOKEN), graph.Reshape("source", [-1]), axis=0))
-    listed = graph.Cast(graph.Reshape(listed, [-1]), to=TensorProto.INT64)
+def _likeliest_of_shortlist(graph: Graph, model: CTC, shortlist: np.ndarray, states: Normed) -> list[str]:
+    "The largest logit of each slot, and its token, among the sentence's own tokens and those that their rows list."
     allowed = model.writable.numpy() & (np.arange(len(shortlist)) >= FIRST_TOKEN)
-    is_listed = graph.ScatterElements(np.zeros_like(allowed), listed, graph.Gather(allowed, listed))
-    tokens = graph.Reshape(graph.NonZero(is_listed), [-1])
-    logits = graph.FusedMatMul(states, embedding_rows(graph, model, tokens), transB=1, alpha=model.size.width**-0.5)
-    best, column = graph.TopK(logits, [1], outputs=2)
-    return graph.Squeeze(best, [-1]), graph.Gather(tokens, graph.Squeeze(column, [-1]))
+    table = np.column_stack([shortlist, np.arange(len(shortlist))]).astype(np.int32)
+    table = np.where(allowed[table], table, allowed.argmax())  # any token that it may write fills the gaps
+    always = np.isin(np.arange(len(table)), table[:FIRST_TOKEN])
+    output = _output_layer(states, model.embedding.weight)
+    weight, scale = in_bytes(output.weight)
+
+    def of_one_sentence(slots: str, source: str) -> list[tuple[int, str]]:
+        listed = graph.Reshape(graph.Gather(table.astype(np.int32), source), [-1])
+        is_listed = graph.ScatterElements(always, listed, graph.Gather(allowed, listed))
+        tokens = graph.Reshape(graph.NonZero(is_listed), [-1])
+        rows, row_scales, biases = (graph.Gather(x, tokens) for x in (weight, scale, output.bias))
+        slots, step, zero = rounded(graph, slots)
+        logits = graph.MatMulIntegerToFloat(slots, graph.Transpose(rows), step, row_scales, zero, "", biases)
+        best, column = graph.TopK(logits, [1], outputs=2)
+        token = graph.Gather(tokens, graph.Reshape(column, [-1]))
+        return [(TensorProto.FLOAT, graph.Reshape(best, [-1])), (TensorProto.INT64, token)]
+
+    return graph.for_each_row([states.values, "source"], of_one_sentence)
 
 
 def _ctc(graph: Graph, model: CTC) -> _Outputs:
@@ -87,12 +106,13 @@ def _ctc(graph: Graph, model: CTC) -> _Outputs:
     slots = first_rows(graph, _mask_embedding(model) + model._slot_positions, real)
     states = decoder_nodes(graph, model, graph.Add(graph.Gather(source.states, of_slot, axis=1), slots), real, source)
 
-    if graph.int8 and model.shortlist is not None:
-        best, token = _likeliest_of_shortlist(graph, model, model.shortlist, states)
+    if graph.int8 and (shortlist := usable_shortlist(model.shortlist, model.shortlist_coverage)) is not None:
+        best, token = _likeliest_of_shortlist(graph, model, shortlist, states)
     else:
         _, best, column = _likeliest(graph, states, model.embedding.weight[model.columns[1:]])
         token = graph.Gather(model.columns[1:], column)
-    blank = graph.MatMul(states, model.embedding.weight[BLANK])
+    of_blank = _output_layer(states, model.embedding.weight[BLANK : BLANK + 1])
+    blank = graph.Squeeze(linear_node(graph, states.values, of_blank), [-1])
     lead = graph.Where(real, graph.Sub(best, blank), -1e9)
     filled = _scaled(graph, graph.ReduceSum(graph.Cast(graph.Greater(lead, 0.0), to=TensorProto.INT64), [1]))
     ranked, _ = graph.TopK(lead, graph.Shape(lead, start=1), outputs=2)

@@ -16,6 +16,7 @@ import numpy as np
 from ..core.messages import MgmoError
 from ..models.decoding import Decoding
 from ..models.metadata import ModelMetadata
+from ..text.store import group_by_length
 from ..text.tokenizer import Tokenizer
 
 # %% ../../nbs/library/inference/backend.ipynb #7dac9f4f
@@ -39,6 +40,15 @@ class Backend:
     def batch_tokens(self, decoding: Decoding) -> int:
         "The source tokens in a batch that it runs fastest on."
         raise NotImplementedError
+
+    def can_search(self, decoding: Decoding) -> bool:
+        "Does it support these options?"
+        return True
+
+    def groups(self, lengths: list[int], decoding: Decoding) -> list[list[int]]:
+        "The indices of each batch, for sources of these lengths. The shortest come first."
+        groups = group_by_length(np.array(lengths), np.arange(len(lengths)), self.batch_tokens(decoding))
+        return [group.tolist() for group in groups]
 
     def generate(self, sources: Sequence[Ids], decoding: Decoding) -> list[Hypothesis]:
         "Translate one batch. Each source has from 1 to `max_tokens` ids."

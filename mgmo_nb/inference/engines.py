@@ -9,14 +9,13 @@ __all__ = ['engine_threads', 'OnnxBackend', 'CTranslate2Backend', 'describe_expo
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from importlib.util import find_spec
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 from ..core.files import read_json, read_versioned, sha256_of, write_json
 from ..core.messages import MgmoError
@@ -33,6 +32,8 @@ def engine_threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdecimal() and int(asked):
         return int(asked)
+    import psutil
+
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, psutil.cpu_count(logical=False) or allowed)
 
@@ -42,6 +43,8 @@ class _EngineBackend(Backend):
 
     An engine's threads survive neither, so each process starts an engine of its own from the export's folder.
     """
+
+    exact = True  # if false, it is faster in batches, and a word may depend on the batch
 
     def __init__(self, folder: Path, max_tokens: int, threads: int) -> None:
         self.folder = folder.absolute()
@@ -63,6 +66,18 @@ class _EngineBackend(Backend):
             self._engines[key] = self._start(in_bulk)
         return self._engines[key]
 
+    def groups(self, lengths: list[int], decoding: Decoding) -> list[list[int]]:
+        if not self.exact:
+            return super().groups(lengths, decoding)
+        by_length: dict[int, list[int]] = {}
+        for index, length in enumerate(lengths):
+            by_length.setdefault(length, []).append(index)
+        groups = []
+        for length, same in sorted(by_length.items()):
+            rows = max(1, self.batch_tokens(decoding) // length)
+            groups += [same[start : start + rows] for start in range(0, len(same), rows)]
+        return groups
+
     def generate(self, sources: Sequence[Ids], decoding: Decoding) -> list[Hypothesis]:
         return self._run(self.engine(), decoding, sources)
 
@@ -77,14 +92,29 @@ class _EngineBackend(Backend):
         return vars(self) | {"_engines": {}}
 
 # %% ../../nbs/library/inference/engines.ipynb #805056f1
+@lru_cache(16)
+def _search_inputs(decoding: Decoding, max_tokens: int, weighs_lengths: bool) -> dict[str, np.ndarray]:
+    inputs = {
+        "ratio": np.array([decoding.length_ratio or 1], dtype=np.float32),
+        "candidates": np.array([min(decoding.length_candidates, max_tokens)]),
+    }
+    if weighs_lengths:
+        inputs["length_weight"] = np.array([decoding.length_weight], dtype=np.float32)
+    return inputs
+
+
 class OnnxBackend(_EngineBackend):
-    "`tries_lengths` is true of a CMLM."
+    """`tries_lengths` is true of a CMLM.
+
+    A graph that `rounds_by_batch`, as those of earlier releases do, gets one sentence at a time.
+    """
 
     one_pass = True
 
-    def __init__(self, folder: Path, max_tokens: int, tries_lengths: bool) -> None:
+    def __init__(self, folder: Path, max_tokens: int, tries_lengths: bool, rounds_by_batch: bool = False) -> None:
         super().__init__(folder, max_tokens, engine_threads())
         self.tries_lengths = tries_lengths
+        self.rounds_by_batch = rounds_by_batch
         self._weighs_lengths = bool(self.engine().get_overridable_initializers())  # an export of format 1 cannot
 
     def _start(self, in_bulk: bool) -> Any:
@@ -97,24 +127,20 @@ class OnnxBackend(_EngineBackend):
         return onnxruntime.InferenceSession(self.folder / "model.onnx", options, ["CPUExecutionProvider"])
 
     def batch_tokens(self, decoding: Decoding) -> int:
-        "Few, so that the logits of a batch stay in the processor's cache."
-        return 256 // decoding.length_candidates if self.tries_lengths else 128
+        "Few, so that a batch stays in the processor's cache. A CMLM would pad one sentence's candidates to another's."
+        return 1 if self.tries_lengths or self.rounds_by_batch else 512
+
+    def can_search(self, decoding: Decoding) -> bool:
+        return not (self.tries_lengths and (decoding.passes > 1 or decoding.adjacent_lengths))
 
     def _run(self, engine: Any, decoding: Decoding, sources: Sequence[Ids]) -> list[Hypothesis]:
-        if self.tries_lengths and (decoding.passes > 1 or decoding.adjacent_lengths):
+        if not self.can_search(decoding):
             raise MgmoError("An export makes one pass, at its likeliest lengths. For more, use the model itself.")
-        source = np.full((len(sources), max(map(len, sources))), PAD, dtype=np.int64)
-        for row, ids in zip(source, sources, strict=True):
-            row[: len(ids)] = ids
-        inputs = {
-            "source": source,
-            "ratio": np.array([decoding.length_ratio or 1], dtype=np.float32),
-            "candidates": np.array([min(decoding.length_candidates, self.max_tokens)]),
-        }
-        if self._weighs_lengths:
-            inputs["length_weight"] = np.array([decoding.length_weight], dtype=np.float32)
+        longest = max(map(len, sources))
+        source = np.array([[*ids, *[PAD] * (longest - len(ids))] for ids in sources], dtype=np.int64)
+        inputs = {"source": source, **_search_inputs(decoding, self.max_tokens, self._weighs_lengths)}
         (found,) = engine.run(["ids"], inputs)
-        return [without_scores(row[row != PAD].tolist()) for row in found]
+        return [without_scores([token for token in row if token != PAD]) for row in found.tolist()]
 
 # %% ../../nbs/library/inference/engines.ipynb #ac0f09ee
 class CTranslate2Backend(_EngineBackend):
@@ -152,7 +178,12 @@ class CTranslate2Backend(_EngineBackend):
 
     def batch_tokens(self, decoding: Decoding) -> int:
         "With a shortlist, fewer sentences share a shorter one."
-        return (16_000 if self.device != "cpu" else 1000 if self.has_shortlist else 2000) // decoding.beam
+        return (16_000 if self.device != "cpu" else 1000 if self._uses_shortlist else 2000) // decoding.beam
+
+    @property
+    def _uses_shortlist(self) -> bool:
+        "This engine has one shortlist for a whole batch."
+        return self.has_shortlist and not self.exact
 
     def _run(self, engine: Any, decoding: Decoding, sources: Sequence[Ids]) -> list[Hypothesis]:
         limits = [min(2 * len(ids) + 10, self.max_tokens) for ids in sources]
@@ -161,7 +192,7 @@ class CTranslate2Backend(_EngineBackend):
             beam_size=decoding.beam,
             suppress_sequences=[[self.pieces[token]] for token in range(FIRST_TOKEN) if token not in (EOS, UNK)],
             disable_unk=True,
-            use_vmap=self.has_shortlist,
+            use_vmap=self._uses_shortlist,
             max_input_length=0,
             min_decoding_length=self.exactly or 1,
             max_decoding_length=self.exactly or max(limits),
@@ -186,7 +217,8 @@ def is_export(folder: Path) -> bool:
 def _in_onnxruntime(folder: Path, device: str, facts: dict[str, Any]) -> Backend:
     if device != "cpu":
         raise MgmoError(f"An ONNX export runs on the CPU, not on {device}. Use the model itself there.")
-    return OnnxBackend(folder, facts["max_tokens"], tries_lengths=facts["kind"] == "cmlm")
+    rounds_by_batch = facts["int8"] and not facts.get("fixed_steps")
+    return OnnxBackend(folder, facts["max_tokens"], facts["kind"] == "cmlm", rounds_by_batch)
 
 
 def _in_ctranslate2(folder: Path, device: str, facts: dict[str, Any]) -> Backend:

@@ -24,14 +24,14 @@ from ..text.tokenizer import FIRST_TOKEN
 
 # %% ../../nbs/library/inference/teacher_engine.ipynb #db8d599b
 def can_run_in_ctranslate2(model: object) -> bool:
-    "Is it a teacher of ours, or a translator from Hugging Face of a family that the engine knows?"
+    "Is it a teacher of ours, or a T5 model from Hugging Face? Other families did not convert faithfully in our tests."
     if isinstance(model, HuggingFaceBackend):
-        return model.model.config.model_type in ("t5", "mt5", "marian", "m2m_100")
+        return model.model.config.model_type == "t5"
     return isinstance(model, Teacher)
 
 
 class _ForeignInCTranslate2(CTranslate2Backend):
-    "A translator from Hugging Face. Its sources get the prefix or the language code that it needs."
+    "A T5 model from Hugging Face. Its sources get the prefix that it needs."
 
     def __init__(self, folder: Path, device: str, original: HuggingFaceBackend, compute_type: str) -> None:
         super().__init__(folder, device, original.max_tokens, compute_type)
@@ -40,15 +40,13 @@ class _ForeignInCTranslate2(CTranslate2Backend):
     def _run(self, engine: Any, decoding: Decoding, sources: Sequence[Ids]) -> list[Hypothesis]:
         spell = self.words.theirs.convert_ids_to_tokens
         before, after = self.words.around_source
-        start = spell(self.words.around_target[0])
         limits = [min(2 * len(ids) + 10, self.max_tokens - 1) for ids in sources]
         results = engine.translate_batch(
             [spell([*before, *map(int, ids), *after]) for ids in sources],
-            target_prefix=[start] * len(sources) if start else None,
             beam_size=decoding.beam,
-            max_decoding_length=max(limits) + len(start),
+            max_decoding_length=max(limits),
         )
-        found = (result.hypotheses[0][len(start) :][:limit] for result, limit in zip(results, limits, strict=True))
+        found = (result.hypotheses[0][:limit] for result, limit in zip(results, limits, strict=True))
         return [without_scores(self.words.theirs.convert_tokens_to_ids(pieces)) for pieces in found]
 
 
@@ -75,6 +73,7 @@ def in_ctranslate2(model: Teacher | HuggingFaceBackend, device: torch.device, in
             export_teacher(model, list(map(str, range(model.embedding.num_embeddings))), Path(folder), int8)
             backend = CTranslate2Backend(Path(folder), str(device), model.max_tokens, compute_type)
         backend.engine(in_bulk=True)
+    backend.exact = False  # training text need not be the same in every batch
     return backend
 
 

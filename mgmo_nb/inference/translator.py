@@ -6,8 +6,9 @@
 __all__ = ['RANKING_LENGTH_WEIGHT', 'LoadedModel', 'encode_lines', 'raw_lines', 'translate_blocks', 'Scored', 'Translator']
 
 # %% ../../nbs/library/inference/translator.ipynb #b8f28e48
+import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import chain, count
 from pathlib import Path
@@ -18,6 +19,7 @@ import numpy as np
 from ..core.messages import Faults, MgmoError, warn
 from .backend import Backend, Hypothesis, Ids
 from .engines import is_export, open_export
+from .fast import FastBackend, open_fast
 from .pretrained import find_model
 from ..models.decoding import Decoding, collapse_repeats
 from ..models.metadata import ModelMetadata
@@ -30,27 +32,45 @@ from ..text.tokenizer import Tokenizer
 
 # %% ../../nbs/library/inference/translator.ipynb #09572af6
 _text_path = lru_cache(8)(TextPath)
+_decoding = lru_cache(64, typed=True)(Decoding)
 
 
-@dataclass
+@lru_cache(64)
+def _with_defaults(decoding: Decoding, **defaults: float) -> Decoding:
+    "The options, with these values for those that are 0."
+    return decoding.but(**{name: getattr(decoding, name) or value for name, value in defaults.items()})
+
+
 class LoadedModel:
-    "A model with its tokenizer, in any back end."
+    "A model with its tokenizer. The `model` is a `Transformer`, or any `Backend`."
 
-    model: Any  # a `Transformer`, or the `Backend` of an export
-    tokenizer: Tokenizer
-    about: ModelMetadata
+    def __init__(self, model: Any, tokenizer: Tokenizer, about: ModelMetadata) -> None:
+        self._model = model
+        self.tokenizer = tokenizer
+        self.about = about
+
+    @property
+    def model(self) -> Any:
+        "The PyTorch model. Its weights can be changed from here on, so translation then runs in PyTorch too."
+        if isinstance(self._model, FastBackend):
+            self._model = self._model.pytorch.model
+        return self._model
+
+    @model.setter
+    def model(self, model: Any) -> None:
+        self._model = model
 
     @property
     def backend(self) -> Backend:
-        if isinstance(self.model, Backend):
-            return self.model
+        if isinstance(self._model, Backend):
+            return self._model
         from mgmo_nb.inference.torch_backend import TorchBackend
 
-        return TorchBackend(self.model)
+        return TorchBackend(self._model)
 
     @property
     def text_path(self) -> TextPath:
-        return _text_path(self.tokenizer, self.about, self.model.max_tokens)
+        return _text_path(self.tokenizer, self.about, self._model.max_tokens)
 
     def overwrite(self, folder: Path) -> None:
         "Write a model folder's files, whatever stands in their place."
@@ -59,16 +79,15 @@ class LoadedModel:
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         "The sentences' ids, with a warning if some are over the limit."
         with Faults() as faults:
-            return encode_lines(self.tokenizer, _as_lines(sentences), self.model.max_tokens, faults)
+            return encode_lines(self.tokenizer, _as_lines(sentences), self._model.max_tokens, faults)
 
     def generate(self, sources: Sequence[Ids], decoding: Decoding) -> list[Hypothesis]:
         "Translate ids, in batches of like length. A source over the model's limit is translated in parts."
         backend = self.backend
         limit = backend.max_tokens
-        decoding = decoding.model_copy(update={"length_ratio": decoding.length_ratio or self.about.length_ratio})
+        decoding = _with_defaults(decoding, length_ratio=self.about.length_ratio)
         parts = [(n, ids[at : at + limit]) for n, ids in enumerate(sources) for at in range(0, len(ids), limit)]
-        lengths = np.array([len(ids) for _, ids in parts])
-        groups = group_by_length(lengths, np.arange(len(parts)), backend.batch_tokens(decoding))
+        groups = backend.groups([len(ids) for _, ids in parts], decoding)
         groups.reverse()  # the longest first, so that no thread is left to finish it alone
         batches = [[parts[index][1] for index in group] for group in groups]
         found = dict(zip(chain(*groups), chain(*backend.generate_all(batches, decoding)), strict=True))
@@ -80,7 +99,7 @@ class LoadedModel:
 
     def collapsed(self, ids: list[int], source: Sequence[int], collapse: bool) -> list[int]:
         "A translation of `source` without a one-pass model's repeats, if we are to `collapse` them."
-        if not (collapse and self.model.one_pass):
+        if not (collapse and self._model.one_pass):
             return ids
         return collapse_repeats(ids, self.tokenizer.repeatable_in_translation_of(source))
 
@@ -138,7 +157,7 @@ def _translate_chunk(
     model: LoadedModel, lines: list[str], decoding: Decoding, collapse: bool, handling: TextHandling, faults: Faults
 ) -> list[str]:
     if handling == RAW:
-        ids = encode_lines(model.tokenizer, lines, model.model.max_tokens, faults)
+        ids = encode_lines(model.tokenizer, lines, model.backend.max_tokens, faults)
         return raw_lines(model, lines, model.generate(ids, decoding), collapse, faults)
 
     def translate(pieces: Sequence[Piece]) -> list[str]:
@@ -152,14 +171,13 @@ def translate_blocks(
     model: LoadedModel, blocks: Iterable[Iterable[str]], decoding: Decoding, collapse: bool, handling: TextHandling
 ) -> Iterator[list[str]]:
     "Translate more lines than fit in memory. One block is answered before the next is asked for, as a filter must."
-    if decoding.passes > 1 and model.about.tuned_for_one_pass and model.model.refines:
+    if decoding.passes > 1 and model.about.tuned_for_one_pass and model.backend.refines:
         warn("This model was tuned to fill in masks only, not to revise its words, so more passes may lower quality.")
     if not handling.raw:
-        decoding = decoding.model_copy(update={"length_weight": decoding.length_weight or RANKING_LENGTH_WEIGHT})
-    characters = min(500 * model.backend.batch_tokens(decoding), 500_000)  # a hundred batches, to sort by length
+        decoding = _with_defaults(decoding, length_weight=RANKING_LENGTH_WEIGHT)
     with Faults() as faults:
         for block in blocks:
-            for chunk in in_chunks(_as_lines(block, faults.lines_before), characters, most=2000):
+            for chunk in in_chunks(_as_lines(block, faults.lines_before), characters=300_000, most=2000):
                 yield _translate_chunk(model, chunk, decoding, collapse, handling, faults)
                 faults.lines_before += len(chunk)
 
@@ -181,8 +199,10 @@ def _nbest(
     if not (isinstance(n, int) and 1 <= n <= 100):
         raise MgmoError(f"An n-best list has from 1 to 100 entries, not {n!r}.")
     lengths = np.array([len(ids) for ids in sources], dtype=int)
-    for line in np.flatnonzero(lengths > model.model.max_tokens)[:1] + lines_before + 1:
-        raise MgmoError(f"Line {line} has over {model.model.max_tokens} tokens, too many for an n-best list. Split it.")
+    for line in np.flatnonzero(lengths > model.backend.max_tokens)[:1] + lines_before + 1:
+        raise MgmoError(
+            f"Line {line} has over {model.backend.max_tokens} tokens, too many for an n-best list. Split it."
+        )
     decoding = decoding.but(length_ratio=decoding.length_ratio or model.about.length_ratio)
     widest = decoding.but(beam=max(n, decoding.beam), length_candidates=max(n, decoding.length_candidates))
     lists: list[list[Scored]] = [[] for _ in sources]
@@ -210,16 +230,31 @@ def _scores(model: LoadedModel, score: Callable[..., list[float]], raw: bool, *s
     if len(sources) != len(targets):
         raise MgmoError(f"{len(targets)} translations for {len(sources)} sources. Each source needs one.")
     lengths = np.array([[len(x), len(y)] for x, y in zip(sources, targets, strict=True)], dtype=int).reshape(-1, 2)
-    (usable,) = np.where((lengths.min(1) > 0) & (lengths.max(1) <= model.model.max_tokens))
+    (usable,) = np.where((lengths.min(1) > 0) & (lengths.max(1) <= model.backend.max_tokens))
     totals = np.full(len(lengths), np.nan)
     for group in group_by_length(lengths.max(1), usable, 2500):
         totals[group] = score([sources[n] for n in group], [targets[n] for n in group])
     return totals
 
 # %% ../../nbs/library/inference/translator.ipynb #bb1a91ae
-def _open(folder: Path, device: Any) -> tuple[Any, Tokenizer, ModelMetadata]:
+def _is_cpu(device: Any) -> bool:
+    "Importing PyTorch takes seconds, so we ask it about `auto` only on a machine that has a GPU's driver."
+    if str(device) != "auto":
+        return str(device) == "cpu"
+    if not (shutil.which("nvidia-smi") or os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/kfd")):
+        return True
+    import torch
+
+    return not torch.cuda.is_available()
+
+
+def _open(folder: Path, device: Any, engine: str) -> tuple[Any, Tokenizer, ModelMetadata]:
+    if engine not in ("auto", "torch"):
+        raise MgmoError(f"{engine} is not an engine. Choose from: auto, torch.")
     if is_export(folder):
         return open_export(folder, str(device))
+    if engine == "auto" and _is_cpu(device) and (fast := open_fast(folder)):
+        return fast
     from mgmo_nb.inference.huggingface import open_reference  # these import PyTorch
     from mgmo_nb.inference.model_folder import load_model
     from mgmo_nb.training.hardware import choose_device
@@ -234,9 +269,13 @@ class Translator(LoadedModel):
     "A model with its tokenizer, from text to text."
 
     @classmethod
-    def load(cls, model_dir: str | Path, device: Any = "auto") -> Self:
-        "Open a model folder, a pretrained model by its name, or an export. `auto` takes a GPU if it can."
-        return cls(*_open(find_model(model_dir), device))
+    def load(cls, model_dir: str | Path, device: Any = "auto", engine: str = "auto") -> Self:
+        """Open a model folder, a pretrained model by its name, or an export.
+
+        The device `auto` is a GPU if there is one. On a CPU, the engine `auto` translates in ONNX Runtime or
+        CTranslate2, in 8 bits, which is several times faster than PyTorch. `engine="torch"` asks for PyTorch.
+        """
+        return cls(*_open(find_model(model_dir), device, engine))
 
     def save(self, model_dir: str | Path) -> None:
         "Write a model folder: a new one, or in place of another model."
@@ -267,7 +306,7 @@ class Translator(LoadedModel):
         numbers, addresses, marks and capitals) switch single steps; both are on unless `raw`. Without `hints`, nothing
         warns of text in another language.
         """
-        decoding = Decoding(beam=beam, length_candidates=length_candidates, passes=passes, length_ratio=length_ratio)
+        decoding = _decoding(beam=beam, length_candidates=length_candidates, passes=passes, length_ratio=length_ratio)
         handling = TextHandling.of(raw, split_sentences, protect, hints)
         return list(chain(*translate_blocks(self, [sentences], decoding, collapse, handling)))
 

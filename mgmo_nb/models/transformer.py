@@ -227,6 +227,7 @@ class Transformer(TokenModel):
     refines: ClassVar[bool] = False  # does `generate` take several passes if asked?
     takes_shortlist: ClassVar[bool] = False  # can its export use one?
     shortlist: np.ndarray | None = None  # for an export: each source token's likely target tokens
+    shortlist_coverage: float = 0.0  # the share of the tokens that it writes which are on that list, if measured
     _controls: Tensor
 
     def __init__(self, size: ModelSettings, vocab_size: int, max_tokens: int) -> None:

@@ -69,13 +69,17 @@ class Examples:
 
 def pretrained_examples(*systems: str) -> Examples:
     "The pretrained French to English `systems`, and a few sentences, for which there are no references."
-    return Examples({name: Translator.load(f"europarl-fr-en-{name}", "cpu") for name in systems}, FRENCH, [])
+    return Examples(
+        {name: Translator.load(f"europarl-fr-en-{name}", "cpu", engine="torch") for name in systems}, FRENCH, []
+    )
 
 
 def examples_of(results: Results) -> Examples:
     "The first seed of each of a run's systems."
     folders = {system: results.folder / "models" / system for system in results.decodings}
-    translators = {name: Translator.load(x, "cpu") for name, x in folders.items() if (x / "config.json").is_file()}
+    translators = {
+        name: Translator.load(x, "cpu", engine="torch") for name, x in folders.items() if (x / "config.json").is_file()
+    }
     sources, references = (
         list(read_lines(results.folder / f"valid.{language}"))
         for language in (results.manifest.source, results.manifest.target)
@@ -89,7 +93,8 @@ def toy_examples(*systems: str) -> Examples:
     plan = plan_of(request)
     folders = built(request, plan, [model.stage for model in plan.models])
     translators = {
-        system: Translator.load(folder / plan.direction, "cpu") for system, folder in zip(systems, folders, strict=True)
+        system: Translator.load(folder / plan.direction, "cpu", engine="torch")
+        for system, folder in zip(systems, folders, strict=True)
     }
     return Examples(translators, [x for x, _ in plan.corpus.valid], [y for _, y in plan.corpus.valid])
 

@@ -53,6 +53,8 @@ def _best_attempts(
     lengths = {n: len(best[n].outputs[0]) for n in faults}  # a part's translation must be shorter than the whole's
     hours = {n: reading_of_hours(best[n].outputs[0], pieces[n].hidden, path.values) for n in faults}
     for number, most_spans in enumerate([40, 4, 2, 1], 1):
+        if not faults:
+            break
         ways = {n: path.pieces([pieces[n].text], handling, Retry(number, hours[n]), most_spans) for n in faults}
         ways = {n: way for n, way in ways.items() if number == 1 or pieces[n].hidden}
         for n, attempt in zip(ways, _attempts(translate, list(ways.values())), strict=True):
@@ -60,8 +62,7 @@ def _best_attempts(
             if are_parts and (count := attempt.faults(path)) < faults[n]:
                 best[n] = attempt
                 faults[n] = count
-        if not (faults := {n: count for n, count in faults.items() if count}):
-            break
+        faults = {n: count for n, count in faults.items() if count}
     return best
 
 # %% ../../nbs/library/running_text/path.ipynb #b3a2eebb

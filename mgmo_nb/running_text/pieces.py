@@ -184,6 +184,9 @@ def is_foreign(path: TextPath, pieces: Sequence[Piece]) -> bool:
     if sum(map(path.target_words.__contains__, words)) >= max(2, len(words) / 4):
         return True
     letters = sum(map(len, words))
-    if letters < 12 or letters >= 0.4 * path.usual_token * len(path.tokenizer.encode(" ".join(words))):
+    most_tokens = letters / (0.4 * path.usual_token)  # that these words have in the model's language
+    if letters < 12 or (not unreadable and sum(len(piece.ids) for piece in pieces) <= most_tokens):
+        return False  # most lines end here, without being tokenized again
+    if len(path.tokenizer.encode(" ".join(words))) <= most_tokens:
         return False
     return sum(map(path.is_common, words)) < 0.4 * len(words)

@@ -7,7 +7,7 @@ __all__ = ['split_sentences', 'halves']
 
 # %% ../../nbs/library/running_text/sentences.ipynb #aa2503a4
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import regex
 import sentencex
@@ -19,16 +19,18 @@ from ..text.languages import base_language
 _IsCommon = Callable[[str], bool]
 
 _CLOSING = r"(?:[\"'”’)\]]|</[\w:-]+>|[*_]+| ?»)*+"
-_END = regex.compile(
-    rf"(?:{VERBATIM.pattern})(*SKIP)(*FAIL)"
-    rf"|(?P<stop>[\p{{Sentence_Terminal}}…]++){_CLOSING}(?: \p{{Extended_Pictographic}}[^\w\s]*+)*+ ?",
-    regex.VERSION1,
-)
+_END = rf"(?P<stop>[\p{{Sentence_Terminal}}…]++){_CLOSING}(?: \p{{Extended_Pictographic}}[^\w\s]*+)*+ ?"
 _MAY_HAVE_AN_END = regex.compile(r"[\p{Sentence_Terminal}…].|<")
 _NEW_BLOCK = regex.compile(r"(?=<(?i:p|br|li|td|th|div|h[1-6])\b)")
 _LAST_WORD = regex.compile(r"(?r)[\w.]*+")  # matched from the right
 _NEXT_WORD = regex.compile(r"(?:<[^<>]{0,500}>|\W){0,20}+(\w*)(\.?)")
 _TITLES = {"fr": {"M", "MM"}}  # which look like initials
+
+
+@cache
+def _outside_spans(pattern: str) -> regex.Pattern[str]:
+    "A pattern that skips addresses and tags. It is slow to compile, so we wait until a line needs it."
+    return regex.compile(rf"(?:{VERBATIM.pattern})(*SKIP)(*FAIL)|{pattern}", regex.VERSION1)
 
 
 @lru_cache(4096)
@@ -55,7 +57,7 @@ def split_sentences(line: str, language: str, is_common: _IsCommon) -> list[str]
         return [line]
     language = base_language(language) or "en"
     cuts = [block.start() for block in _NEW_BLOCK.finditer(line)]
-    for end in _END.finditer(line):
+    for end in _outside_spans(_END).finditer(line):
         before = _LAST_WORD.match(line, max(0, end.start() - 30), end.start())[0]  # type: ignore[index]
         after, its_stop = _NEXT_WORD.match(line, end.end()).groups()  # type: ignore[union-attr]
         is_spaced = end[0].endswith(" ") or not end["stop"].isascii()
@@ -71,10 +73,7 @@ def split_sentences(line: str, language: str, is_common: _IsCommon) -> list[str]
     return [line[start:end] for start, end in zip(edges, edges[1:], strict=False)]
 
 # %% ../../nbs/library/running_text/sentences.ipynb #4644d0ee
-_PAUSES = [
-    regex.compile(rf"(?:{VERBATIM.pattern})(*SKIP)(*FAIL)|{pause}", regex.VERSION1)
-    for pause in (r"[;:.!?] |[；：]", r", |[，、]", r" ", r"(?<!\d)\X")
-]
+_PAUSES = [r"[;:.!?] |[；：]", r", |[，、]", r" ", r"(?<!\d)\X"]
 
 
 def halves(sentence: str) -> tuple[str, str]:
@@ -82,7 +81,8 @@ def halves(sentence: str) -> tuple[str, str]:
     size = len(sentence)
     for pause in _PAUSES:
         margin = size // 5 if pause in _PAUSES[:2] else 0
-        if cuts := [found.end() for found in pause.finditer(sentence) if margin < found.end() < size - margin]:
+        ends = (found.end() for found in _outside_spans(pause).finditer(sentence))
+        if cuts := [end for end in ends if margin < end < size - margin]:
             break
     cut = min(cuts or [size // 2], key=lambda cut: abs(2 * cut - size))
     return sentence[:cut], sentence[cut:]

@@ -108,7 +108,7 @@ class SpanFinder:
         ours = regex.escape("".join(sorted(known)))
         unknown = rf"[[\w\p{{S}}\p{{N}}&@#§%‰\p{{Co}}\p{{Cn}}]--[\d|_{ours}]]"
         word = rf"(?:(?<!{_LETTER})[{_LETTER}&&[{ours}]--\d]*+)?{unknown}(?:{unknown}|[{_LETTER}--\d])*+"
-        self._unreadable = regex.compile(rf"(?P<word>{word})|(?P<mark>[^\s\d{ours}])", regex.VERSION1)
+        self._unreadable = rf"(?V1)(?P<word>{word})|(?P<mark>[^\s\d{ours}])"  # compiled when a line needs it
         self._has_unreadable = regex.compile(rf"[^\s\d{ours}]")
 
     def __call__(self, sentence: str) -> list[Span]:
@@ -119,7 +119,8 @@ class SpanFinder:
         if _MAY_HAVE_A_VALUE.search(sentence):
             found += _value_spans(self._values, sentence)
         if self._has_unreadable.search(sentence):
-            found += [Span(str(x.lastgroup), *x.span()) for x in outside_verbatim(self._unreadable, sentence)]
+            unreadable = outside_verbatim(regex.compile(self._unreadable), sentence)
+            found += [Span(str(x.lastgroup), *x.span()) for x in unreadable]
         spans: list[Span] = []
         for span in sorted(found, key=lambda span: span.start):
             if spans and span.start < spans[-1].end:

@@ -52,7 +52,7 @@ def write_cards(results: Results) -> None:
 
 def format_own_card(folder: Path) -> str:
     "What `mgmo models FOLDER` prints."
-    translator = Translator.load(folder, "cpu")
+    translator = Translator.load(folder, "cpu", engine="torch")
     about = translator.about
     lines = [f"{folder}: from {about.source} to {about.target}, with a vocabulary of {len(translator.tokenizer):,}."]
     run_dir = folder.resolve().parent.parent
@@ -69,10 +69,10 @@ CARD_SLICE = slice(None, None, 20)
 
 def pack_model(model_dir: Path, folder: Path, test: Sequence[Pair], int8: bool = False, **card: str) -> None:
     "Write `folder`. The `card` has a `summary`, `data`, `terms`, `command`, `hardware` and what the model is `bad_at`."
-    translator = Translator.load(model_dir, "cpu")
+    translator = Translator.load(model_dir, "cpu", engine="torch")
     save_model(folder, translator.model.half(), translator.tokenizer, translator.about, int8)
     sources, references = (list(side) for side in zip(*test, strict=True))
-    lines = Translator.load(folder, "cpu").translate(sources, raw=True)
+    lines = Translator.load(folder, "cpu", engine="torch").translate(sources, raw=True)
     scores = Scorer(references, language=translator.about.target).score(lines, ter=False)
     scores["slice_bleu"] = corpus_bleu(lines[CARD_SLICE], references[CARD_SLICE], translator.about.target)
     rounded = {name: round(x, 3) if isinstance(x, float) else x for name, x in scores.items()}

@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 from ..core.files import read_versioned, write_json, write_lines
 from ..core.messages import MgmoError, say
 from ..core.stopping import Stopped
+from ..inference.fast import MODEL_FILES
 from ..pipeline.manifest import RUN_FORMAT, Manifest
 
 # %% ../../nbs/library/runs/run_folder.ipynb #51d74028
@@ -111,7 +112,7 @@ def publishing(folder: Path, manifest: Manifest) -> Iterator[Path]:
 
 # %% ../../nbs/library/runs/run_folder.ipynb #291a5cf0
 _EARLY = "unfinished_run.txt"
-_OF_A_MODEL = ("config.json", "model.safetensors", "shortlist.safetensors", "tokenizer.model", "huggingface.json")
+_OF_A_MODEL = (*MODEL_FILES, "huggingface.json")
 
 
 def offer_model(name: str, trained: Path, place: Path) -> None:

@@ -73,7 +73,7 @@ def _through_text(teacher: Translator, data: PreparedData, beam: int, sources: S
 
 def _search(teacher: Path, data: PreparedData, device: torch.device, beam: int, engine: str, int8: bool) -> _Search:
     in_torch = engine == "torch" or (engine == "auto" and not (device.type == "cpu" and has_ctranslate2()))
-    translator = Translator.load(teacher, device if in_torch else "cpu")
+    translator = Translator.load(teacher, device if in_torch else "cpu", engine="torch")
     is_foreign = isinstance(translator.model, HuggingFaceBackend)
     name = "Transformers" if is_foreign else "PyTorch"
     if is_foreign:

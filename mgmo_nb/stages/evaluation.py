@@ -73,7 +73,7 @@ def evaluate(
     The text is `held_out`, or else the validation set that `data` holds.
     """
     prepared = PreparedData(data)
-    translator = Translator.load(model / direction, job.device)
+    translator = Translator.load(model / direction, job.device, engine="torch")
     if held_out and direction != prepared.direction:
         held_out = held_out.flipped()
     held_out = held_out or prepared.valid(translator.about.target)
@@ -160,7 +160,7 @@ def _best_ratio(score: Callable[[float], float]) -> float:
 def tune_length(job: Job, model: Path, data: Path, decoding: Decoding) -> dict[str, Any]:
     "Write a copy of the model that remembers its best ratio on the validation set, with repeats collapsed."
     prepared = PreparedData(data)
-    translator = Translator.load(model / prepared.direction, job.device)
+    translator = Translator.load(model / prepared.direction, job.device, engine="torch")
     ratio = _best_ratio(lambda x: validation_bleu(translator, prepared, **dict(decoding.but(length_ratio=x))))
     translator.about = translator.about.but(length_ratio=ratio)
     translator.overwrite(job.folder / prepared.direction)

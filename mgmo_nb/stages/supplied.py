@@ -66,7 +66,7 @@ class PretrainedModel:
 
 
 def _copied(job: Job, given: PretrainedModel) -> Translator:
-    translator = Translator.load(given.folder, job.device)
+    translator = Translator.load(given.folder, job.device, engine="torch")
     translator.about = translator.about.but(length_ratio=1)  # it was chosen on other text
     translator.overwrite(job.folder / translator.about.direction)
     return translator
@@ -94,7 +94,7 @@ def take_outside(job: Job, given: PretrainedModel | HuggingFaceModel, about: Mod
     if isinstance(given, HuggingFaceModel):
         write_reference(job.folder / about.direction, given.name, given.settings, about)
     else:
-        Translator.load(given.folder, "cpu").overwrite(job.folder / about.direction)
+        Translator.load(given.folder, "cpu", engine="torch").overwrite(job.folder / about.direction)
 
 
 def take_huggingface(job: Job, data: Path, given: HuggingFaceModel) -> dict[str, Any]:
@@ -102,6 +102,6 @@ def take_huggingface(job: Job, data: Path, given: HuggingFaceModel) -> dict[str,
     prepared = PreparedData(data)
     folder = job.folder / prepared.direction
     write_reference(folder, given.name, given.settings, ModelMetadata(source=prepared.source, target=prepared.target))
-    translator = Translator.load(folder, job.device)
+    translator = Translator.load(folder, job.device, engine="torch")
     translator.model.with_scores = False
     return _validated(job, [translator], prepared, collapse=False)

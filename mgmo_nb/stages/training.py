@@ -39,7 +39,7 @@ from ..pipeline.stage import Job, distributed
 from ..running_text.pieces import RAW
 from .preparation import PreparedData
 from .sections import CrossEntropySettings, FinetuneSettings
-from ..text.shortlist import build_shortlist, extended
+from ..text.shortlist import build_shortlist, coverage, extended
 from ..text.store import TokenStore, group_by_length
 from ..text.tokenizer import PLACEHOLDERS, PLACEHOLDERS_OF
 from ..training.hardware import Precision, uses_bf16
@@ -149,12 +149,18 @@ def target_tokens(store: TokenStore) -> torch.Tensor:
     return torch.tensor(sorted({token for _, target in store for token in target.tolist()}))
 
 
-def _update_shortlist(model: Transformer, store: TokenStore, is_first: bool) -> None:
+def _update_shortlist(translator: Translator, data: PreparedData, store: TokenStore, is_first: bool) -> None:
     "A model that came without one gets none, since these pairs need not hold all that it knows."
+    model = translator.model
     if model.shortlist is not None:
         model.shortlist = extended(model.shortlist, store)
     elif is_first and model.takes_shortlist:
         model.shortlist = build_shortlist(store, model.embedding.num_embeddings)
+    if model.shortlist is not None and model.one_pass:  # our engine for a teacher uses no shortlist
+        sources = list(map(data.tokenizer.encode, data.valid(data.target).sources[:1000]))
+        model.eval()
+        written = (ids for ids, _ in translator.generate(sources, Decoding(beam=1)))
+        model.shortlist_coverage = coverage(model.shortlist, zip(sources, written, strict=True))
 
 
 def _with_what_it_reads(translator: Translator, store: TokenStore, side: int) -> ModelMetadata:
@@ -206,7 +212,7 @@ def fit_to_pairs(
         weights, translator.about = before
         translator.model.load_state_dict(weights)
     elif not is_reversed:
-        _update_shortlist(translator.model, store, is_first=start == "new")
+        _update_shortlist(translator, data, store, is_first=start == "new")
     if job.processes.leads:
         translator.overwrite(job.folder / translator.about.direction)
     return facts
@@ -237,10 +243,10 @@ def starting_model(
     "That of a `previous` stage; or else a new one, with those of a `teacher`'s weights that fit."
     source, target = (data.target, data.source) if reverse else (data.source, data.target)
     if previous:
-        return Translator.load(previous / f"{source}-{target}", "cpu")
+        return Translator.load(previous / f"{source}-{target}", "cpu", engine="torch")
     model = kind(size, len(data.tokenizer), data.max_tokens)
     if teacher:
-        model.start_from(Translator.load(teacher / data.direction, "cpu").model)
+        model.start_from(Translator.load(teacher / data.direction, "cpu", engine="torch").model)
     return Translator(model, data.tokenizer, ModelMetadata(source=source, target=target))
 
 # %% ../../nbs/library/stages/training.ipynb #fae48655
@@ -281,7 +287,7 @@ def finetune(
 ) -> dict[str, Any]:
     "Train a model on."
     prepared = PreparedData(data)
-    translator = Translator.load((previous or base) / prepared.direction, job.device)
+    translator = Translator.load((previous or base) / prepared.direction, job.device, engine="torch")
     translator.about = translator.about.but(tuned_for_one_pass=translator.model.one_pass, length_ratio=1)
     torch.manual_seed(conditions.seed)  # an objective may have weights of its own
     made = _make_objective(job.name, objective, translator, **training.model_dump(include={"label_smoothing"}))

@@ -8,11 +8,11 @@ __all__ = ['read_test_set', 'without_talk_tags']
 # %% ../../nbs/library/text/test_sets.ipynb #333bc84f
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from html import unescape
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
-from xml.sax.saxutils import unescape
 
 from ..core.files import open_by_ending
 from ..core.messages import MgmoError, say
@@ -42,7 +42,7 @@ def _sgml_parts(text: str) -> dict[str, _Part]:
             name = _attribute("sysid", found[2]) or name
         elif role:
             segments = parts.setdefault("src" if role == "src" else f"{role}:{name}", _Part(language, {})).segments
-            segments[len(segments), document] = unescape(found[4], {"&quot;": '"', "&apos;": "'"})
+            segments[len(segments), document] = re.sub("&(?:amp|lt|gt|quot|apos);", lambda x: unescape(x[0]), found[4])
     return parts
 
 

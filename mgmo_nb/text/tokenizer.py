@@ -142,7 +142,7 @@ class Tokenizer:
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         "How each id is spelt; `▁` starts a word."
-        return [self._processor.id_to_piece(i) for i in ids]
+        return self._processor.id_to_piece(list(map(int, ids)))
 
     @property
     def subwords(self) -> list[str]:
@@ -152,12 +152,15 @@ class Tokenizer:
     @cached_property
     def repeatable(self) -> frozenset[int]:
         "Digits and bytes: the tokens whose repeats are meant, as in `2000`."
-        pieces = enumerate(self.pieces(range(len(self))))
-        return frozenset(i for i, piece in pieces if self._processor.is_byte(i) or any(map(str.isdigit, piece)))
+        pieces = enumerate(self.pieces(range(len(self))))  # a byte is spelt with digits too, as in <0xFF>
+        return frozenset(
+            i for i, piece in pieces if not piece.lstrip(_SPACE).isalpha() and any(map(str.isdigit, piece))
+        )
 
     def repeatable_in_translation_of(self, source: Sequence[int]) -> frozenset[int]:
         "Those, and the tokens that the source has twice in a row, as in `...` or `--force`."
-        return self.repeatable | {token for token, following in pairwise(source) if token == following}
+        doubled = {token for token, following in pairwise(source) if token == following}
+        return self.repeatable | doubled if doubled else self.repeatable
 
 # %% ../../nbs/library/text/tokenizer.ipynb #72d9fd97
 PLACEHOLDERS_OF = {"number": PLACEHOLDERS[:5], "word": PLACEHOLDERS[5:9], "mark": PLACEHOLDERS[9:]}

@@ -22,8 +22,8 @@ from mgmo_nb.core import progress
 def test_command_python_and_run_agree(finished, model):
     sources = (finished.folder / "test.en").read_text()
     scored = (finished.folder / "hypotheses/test/mgmo.en-de.seed1.collapsed.txt").read_text()
-    assert mgmo("translate", model, "--raw", stdin=f"\ufeff\r\n{sources}") == f"\n{scored}"
-    assert Translator.load(model).translate(sources.splitlines(), raw=True) == scored.splitlines()
+    assert mgmo("translate", model, "--raw", "--engine", "torch", stdin=f"\ufeff\r\n{sources}") == f"\n{scored}"
+    assert Translator.load(model, engine="torch").translate(sources.splitlines(), raw=True) == scored.splitlines()
     assert (
         Translator.load(model).translate(sources.splitlines()) == mgmo("translate", model, stdin=sources).splitlines()
     )
@@ -58,7 +58,7 @@ def test_output_goes_where_the_path_leads(finished, model, tmp_path):
     expected = (finished.folder / "hypotheses/test/mgmo.en-de.seed1.collapsed.txt").read_bytes()
     (private := tmp_path / "real.gz").touch(mode=0o600)
     (link := tmp_path / "link.gz").symlink_to(private)
-    mgmo("translate", model, "--raw", "-i", source, "-o", link)
+    mgmo("translate", model, "--raw", "--engine", "torch", "-i", source, "-o", link)
     assert link.is_symlink() and gzip.decompress(private.read_bytes()) == expected
     assert stat.S_IMODE(private.stat().st_mode) == 0o600
 

@@ -60,7 +60,7 @@ assert mgmo_nb.__file__.startswith({str(site)!r})
 from mgmo_nb import Translator
 from mgmo_nb.inference.pretrained import pretrained_models
 for name in pretrained_models():
-    translator = Translator.load(name)
+    translator = Translator.load(name, engine="torch")
     print(name, *translator.translate([{SOURCES!r}[translator.about.source]]))
 """
     done = subprocess.run(

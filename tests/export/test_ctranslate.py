@@ -29,7 +29,7 @@ def exported(finished, tmp_path_factory):
 
 @pytest.mark.parametrize("beam, least", [(1, 100), (5, 95)])
 def test_a_trained_teacher_writes_the_same(finished, exported, pairs, beam, least):
-    ours = Translator.load(finished.folder / "models/teacher")
+    ours = Translator.load(finished.folder / "models/teacher", engine="torch")
     sources = ours.encode([source for source, _ in pairs[:99]] + ["☃ <s> 2000"])
     theirs = Translator.load(exported).generate(sources, Decoding(beam=beam))
     found = ours.generate(sources, Decoding(beam=beam))
@@ -52,7 +52,7 @@ def test_so_does_one_that_never_ends_a_sentence_and_would_write_controls():
 def test_threads_that_take_batches_of_their_own_write_the_same_and_leave_pytorch_its_own(
     finished, exported, pairs, request
 ):
-    ours = Translator.load(finished.folder / "models/teacher")
+    ours = Translator.load(finished.folder / "models/teacher", engine="torch")
     sources = ours.encode([source for source, _ in pairs[:100]])
     batches = [sources[n : n + 10] for n in range(0, 100, 10)]
     shared = CTranslate2Backend(exported, "cpu", ours.model.max_tokens)
@@ -71,7 +71,7 @@ def test_the_folder_serves_without_our_code(finished, exported, pairs):
     (result,) = ctranslate2.Translator(str(exported)).translate_batch(
         [pieces.encode(f" {pairs[0][0]}", out_type=str)], beam_size=1
     )
-    ours = Translator.load(finished.folder / "models/teacher").translate([pairs[0][0]], beam=1)
+    ours = Translator.load(finished.folder / "models/teacher", engine="torch").translate([pairs[0][0]], beam=1)
     assert [pieces.decode(result.hypotheses[0]).strip()] == ours
 
 

@@ -64,7 +64,7 @@ def exported(request, finished, tmp_path_factory):
 
 @pytest.mark.filterwarnings("ignore::mgmo_nb.core.messages.MgmoWarning")
 def test_an_export_writes_its_models_lines_alone_and_in_batches(exported, pairs):
-    model, export = map(Translator.load, exported)
+    model, export = (Translator.load(folder, engine="torch") for folder in exported)
     lines = [*AWKWARD, *(source for source, _ in pairs[:60])]
     expected = model.translate(lines, beam=1)
     assert export.translate(lines, beam=1) == expected == [export.translate([line], beam=1)[0] for line in lines]
@@ -82,7 +82,9 @@ def test_translating_an_export_never_imports_torch(exported):
     program = "import sys; sys.modules['torch'] = None; from mgmo_nb.cli import main; main()"
     command = [sys.executable, "-c", program, "translate", exported[1], "--beam", "1"]
     done = subprocess.run(command, input="The man.\n\n", capture_output=True, text=True)
-    assert done.stdout == mgmo("translate", exported[0], "--beam", 1, stdin="The man.\n\n"), done.stderr
+    assert done.stdout == mgmo("translate", exported[0], "--beam", 1, "--engine", "torch", stdin="The man.\n\n"), (
+        done.stderr
+    )
 
 
 def test_a_damaged_export_or_a_missing_engine_is_refused(exported, tmp_path, monkeypatch):
@@ -146,21 +148,18 @@ def test_an_export_that_is_stopped_leaves_nothing_in_the_way_of_the_next(tmp_pat
     mgmo("export", "europarl-fr-en-best", tmp_path / "fast", "--int8")
 
 
-@pytest.mark.parametrize("system", ["best", "at_student"])
-def test_an_int8_export_writes_only_tokens_of_the_shortlist(tmp_path, system):
-    if system == "at_student":
-        pytest.importorskip("ctranslate2", reason="needs the extra ctranslate2")
-    translator = Translator.load(f"europarl-fr-en-{system}")
+def test_an_int8_export_uses_a_shortlist_only_if_that_was_checked(tmp_path):
+    translator = Translator.load("europarl-fr-en-best")
     (debate,) = translator.tokenizer.encode("debate")
     lines = ["Le débat est clos.", "Le rapport Corbett est sur www.example.org."]
-    for name, table in [("whole", translator.model.shortlist), ("without", translator.model.shortlist.copy())]:
-        table[table == debate] *= name == "whole"
-        translator.model.shortlist = table
+    translator.model.shortlist[translator.model.shortlist == debate] = 0
+    for name, coverage in [("checked", 1.0), ("unchecked", 0.0)]:  # as an earlier release has left it
+        translator.model.shortlist_coverage = coverage
         translator.save(tmp_path / f"model-{name}")
         exporting.export_model(tmp_path / f"model-{name}", tmp_path / name, int8=True)
-    whole, without = (Translator.load(tmp_path / name).translate(lines) for name in ("whole", "without"))
+    without, whole = (Translator.load(tmp_path / name).translate(lines) for name in ("checked", "unchecked"))
     assert whole[0] == "The debate is closed." and "debate" not in without[0]
-    assert "Corbett" in whole[1] and "www.example.org" in whole[1]
+    assert "Corbett" in without[1] and "www.example.org" in without[1]
 
 
 def test_training_stores_a_shortlist_that_holds_the_translations(finished, pairs):

@@ -14,6 +14,7 @@ import mgmo_nb
 from mgmo_nb import MgmoError, Translator
 from mgmo_nb.inference.backend import without_scores
 from mgmo_nb.inference.huggingface import HuggingFaceBackend, HuggingFaceSettings, check_huggingface, write_reference
+from mgmo_nb.inference.teacher_engine import in_ctranslate2
 from mgmo_nb.models.metadata import ModelMetadata
 from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.stages import distillation
@@ -140,6 +141,16 @@ def test_it_translates_and_scores_as_the_library_does(teachers, kind, short_pair
         assert ours.score(*zip(*short_pairs[:1], strict=True))[0] == pytest.approx(
             -teacher.loss(short_pairs[:1]).item(), abs=1e-4
         )
+
+
+def test_ctranslate2_writes_what_the_library_does(teachers, short_pairs, tmp_path):
+    pytest.importorskip("ctranslate2", reason="needs the extra ctranslate2")
+    teacher = teachers["t5"]
+    given = check_huggingface(str(teacher.folder), HuggingFaceSettings(**teacher.settings), ABOUT)
+    write_reference(tmp_path, given.name, given.settings, ABOUT)
+    translator, sources = Translator.load(tmp_path), [source for source, _ in short_pairs[:8]]
+    translator.model = in_ctranslate2(translator.model, torch.device("cpu"))
+    assert translator.translate(sources, beam=1, raw=True) == list(map(teacher.translate, sources))
 
 
 def test_it_distils_in_resumable_batches_and_stands_in_the_table(teachers, short_pairs, tmp_path, monkeypatch):

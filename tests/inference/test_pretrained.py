@@ -37,7 +37,7 @@ def test_a_cards_bleu_holds_on_a_slice(name, data_dir):
         else list(europarl_pairs("test", source, target, data_dir)())
     )
     sources, references = zip(*test[CARD_SLICE], strict=True)
-    lines = mgmo_nb.Translator.load(name).translate(sources, raw=True)
+    lines = mgmo_nb.Translator.load(name, engine="torch").translate(sources, raw=True)
     assert corpus_bleu(lines, references) == pytest.approx(read_card(name)["scores"]["slice_bleu"], abs=0.15)
 
 
@@ -51,7 +51,7 @@ def test_one_command_fine_tunes_the_pretrained_cmlm(data_dir, tmp_path):
 def test_a_packed_model_is_smaller_and_has_the_scores_of_its_own_weights(model, pairs, tmp_path, int8, share):
     pack_model(model, tmp_path, pairs[:40], int8, summary="A test.")
     sizes = [(folder / "model.safetensors").stat().st_size for folder in (tmp_path, model)]
-    lines = mgmo_nb.Translator.load(tmp_path).translate([source for source, _ in pairs[:40]], raw=True)
+    lines = mgmo_nb.Translator.load(tmp_path, engine="torch").translate([source for source, _ in pairs[:40]], raw=True)
     expected = corpus_bleu(lines, [target for _, target in pairs[:40]])
     before, after = (mgmo_nb.Translator.load(x).model.embedding.weight for x in (model, tmp_path))
     assert (before - after).abs().max() < before.abs().max() / 200

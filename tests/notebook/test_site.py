@@ -89,7 +89,7 @@ def test_the_first_page_translates_what_is_typed(page, site):
     expect(page.locator(".result").first).to_contain_text("27.8 BLEU")
     page.get_by_role("button", name="350 voix").click()
     for name in ("best", "cmlm", "mgmo"):
-        (expected,) = mgmo_nb.Translator.load(f"europarl-fr-en-{name}").translate([box.input_value()])
+        (expected,) = mgmo_nb.Translator.load(f"europarl-fr-en-{name}", engine="torch").translate([box.input_value()])
         expect(page.locator(f".result.{name} .translation")).to_have_text(expected)
         assert "350" in expected and "120" in expected
     shades = page.locator(".cmlm .token").evaluate_all("all => all.map(x => +x.style.getPropertyValue('--confidence'))")
@@ -154,13 +154,13 @@ def in_the_page(page, site, system, lines):
 
 @pytest.mark.parametrize("system, lines", [("best", SHARED_SENTENCES), ("mgmo", SHARED_SENTENCES[:8])])
 def test_the_page_handles_text_as_python_does(page, site, system, lines):
-    expected = mgmo_nb.Translator.load(f"europarl-fr-en-{system}").translate(lines, hints=False)
+    expected = mgmo_nb.Translator.load(f"europarl-fr-en-{system}", engine="torch").translate(lines, hints=False)
     assert in_the_page(page, site, system, lines) == expected
 
 
 def test_the_page_translates_most_of_the_test_set_as_python_does(page, site, data_dir):
     lines = [source for source, _ in europarl_pairs("test", "fr", "en", data_dir)()][::18][:200]
-    expected = mgmo_nb.Translator.load("europarl-fr-en-best").translate(lines, hints=False)
+    expected = mgmo_nb.Translator.load("europarl-fr-en-best", engine="torch").translate(lines, hints=False)
     same = sum(ours == theirs for ours, theirs in zip(in_the_page(page, site, "best", lines), expected, strict=True))
     assert same >= 185 and len(lines) == 200  # the page has no rules for codes, ordinals, times or capitals
 

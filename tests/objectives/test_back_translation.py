@@ -302,7 +302,10 @@ def test_a_rehearsal_trains_every_system_both_ways(rehearsal):
 
     sources = (rehearsal.folder / "test.de").read_text().splitlines()
     scored = (rehearsal.folder / "hypotheses/test/e2e_crt.de-en.seed1.beam.txt").read_text().splitlines()
-    assert Translator.load(rehearsal.folder / "models/e2e_crt.de-en.seed1").translate(sources, raw=True) == scored
+    assert (
+        Translator.load(rehearsal.folder / "models/e2e_crt.de-en.seed1", engine="torch").translate(sources, raw=True)
+        == scored
+    )
 
 
 def test_lambda_zero_is_the_control_and_is_not_trained_again(folder):

@@ -42,7 +42,7 @@ def test_a_plugin_from_the_command_line(folder, finished, own, tmp_path):
     report = (folder / "report.html").read_text()
     assert all(f">{name}</td>" in report for name in ("gated", "confident", "likeness"))
 
-    translate = ["translate", folder / "models/confident", "--raw", "-i", folder / "test.en"]
+    translate = ["translate", folder / "models/confident", "--raw", "--engine", "torch", "-i", folder / "test.en"]
     written = (folder / "hypotheses/test/confident.en-de.seed1.collapsed.txt").read_text()
     assert mgmo(*translate, "--plugin", plugin) == written
     assert "--plugin" in mgmo(*translate, ok=False)  # the folder itself brings no code

@@ -65,7 +65,12 @@ def updates(monkeypatch):
 
 def test_its_model_folders_translate_alike(stored):
     for name, lines in json.loads((stored.folder / "translations.json").read_text()).items():
-        assert mgmo_nb.Translator.load(stored.folder / "finished/models" / name).translate(SENTENCES, raw=True) == lines
+        assert (
+            mgmo_nb.Translator.load(stored.folder / "finished/models" / name, engine="torch").translate(
+                SENTENCES, raw=True
+            )
+            == lines
+        )
 
 
 def test_its_recipes_keep_their_values(stored):
@@ -121,7 +126,7 @@ def test_its_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(stored, t
     mgmo_nb.run(RECIPE, folder, changes=stored.changes + LONGER)
     assert len(updates) == 2 and weights(folder)["mine"] == weights(stored.folder / "finished")["mine"]
     resumed, unbroken = (
-        parameters_to_vector(mgmo_nb.Translator.load(run / "models/mgmo").model.parameters())
+        parameters_to_vector(mgmo_nb.Translator.load(run / "models/mgmo", engine="torch").model.parameters())
         for run in (folder, stored.folder / "unbroken")
     )
     # Rounding differs between versions and machines. An update moves a weight a hundred times as far as this.

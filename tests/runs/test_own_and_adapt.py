@@ -31,8 +31,8 @@ def test_own_gives_a_teacher_and_best_and_says_how_to_use_them(own, tmp_path):
     changes += [f"{section}.updates=2" for section in ("teacher", "ctc", "bigrams")] + ["distill.share=0.01"]
     said = mgmo("run", "own", "--run-dir", tmp_path, *(word for x in changes for word in ("--set", x)))
     assert {path.name for path in tmp_path.glob("models/*")} == {"teacher", "best"}
-    assert f"mgmo export {tmp_path}/models/best " in said
-    size = Translator.load(tmp_path / "models/best").model.size
+    assert f"mgmo translate {tmp_path}/models/best " in said
+    size = Translator.load(tmp_path / "models/best", engine="torch").model.size
     assert (size.encoder_layers, size.decoder_layers, size.convolution) == (5, 1, 5)
     (spliced,) = map(TokenStore, tmp_path.glob("stages/distill_spliced-*"))
     assert len(spliced) and spliced.lengths.min() > 0  # a source that was not translated is left out
@@ -92,7 +92,8 @@ def test_a_model_that_adapting_only_harms_is_kept_whole(tmp_path):
     changes = {"run.base_model": "europarl-fr-en-best", "data.train": pairs, "finetune.updates": 3, **BRIEF}
     mgmo_nb.run("adapt", tmp_path, changes=changes | {"finetune.learning_rate": 0.5})
     before, after = (
-        Translator.load(x).model.state_dict() for x in ("europarl-fr-en-best", tmp_path / "models/adapted")
+        Translator.load(x, engine="torch").model.state_dict()
+        for x in ("europarl-fr-en-best", tmp_path / "models/adapted")
     )
     torch.testing.assert_close(after, before, rtol=0, atol=0)
 
@@ -148,7 +149,7 @@ def test_one_command_goes_through_crt_to_a_one_pass_model(own, tmp_path):
     for section in ("teacher", "reverse", "language_model", "crt", "ctc", "bigrams"):
         changes += [f"{section}.tokens=100", f"{section}.updates=2"]
     results = mgmo_nb.run("own", tmp_path / "run", changes=[*changes, "distill.share=0.05", "bt.tokens=50"])
-    assert Translator.load(results.folder / "models/best").model.one_pass
+    assert Translator.load(results.folder / "models/best", engine="torch").model.one_pass
     assert results.scores.invented.between(0, 100).all()
     assert "monolingual de sentences" in (results.folder / "models/best/README.md").read_text()
 

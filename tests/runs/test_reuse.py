@@ -52,7 +52,9 @@ def test_further_test_sets_are_scored_and_nothing_is_trained(folder, finished, o
         TINY, folder, changes={"data.train": own[0].partition("=")[2], "data.more_tests": {"law": law}}
     )
     assert trained(folder) == trained(finished.folder) and results.test_sets == ["test", "law"]
-    lines = Translator.load(folder / "models/mgmo").translate([source for source, _ in OTHERS[:9]], raw=True)
+    lines = Translator.load(folder / "models/mgmo", engine="torch").translate(
+        [source for source, _ in OTHERS[:9]], raw=True
+    )
     expected = sacrebleu.corpus_bleu(lines, [[target for _, target in OTHERS[:9]]]).score
     bleu = results.scores.query("split == 'law' and decoding == 'collapsed'").set_index("system").bleu
     assert bleu["mgmo"] == pytest.approx(expected, abs=1e-3)
@@ -76,9 +78,9 @@ def first_weights(monkeypatch):
 def test_a_finished_model_is_trained_on_from_its_weights(folder, finished, own, first_weights):
     changes = [*own, "run.systems=cmlm"]
     mgmo_nb.run(TINY, folder, changes=[*changes, "cmlm.more_updates=4"])
-    once = Translator.load(folder / "models/cmlm").model.embedding.weight
+    once = Translator.load(folder / "models/cmlm", engine="torch").model.embedding.weight
     results = mgmo_nb.run(TINY, folder, changes=[*changes, "cmlm.more_updates=4, 3"])
-    start = Translator.load(finished.folder / "models/cmlm").model.embedding.weight
+    start = Translator.load(finished.folder / "models/cmlm", engine="torch").model.embedding.weight
     assert len(first_weights) == 2 and torch.equal(first_weights[0], start) and torch.equal(first_weights[1], once)
     assert results.costs().updates.tolist() == [300, 4, 3] and results.table("curves")["update"].max() == 307
 
@@ -102,7 +104,8 @@ def test_a_model_that_more_updates_only_harm_is_kept_as_it_was(tmp_path):
     changes |= {"ctc.more_rate": 0.5}
     results = mgmo_nb.run("own", tmp_path, changes=changes | {"ctc.tokens": 100})
     before, after = (
-        Translator.load(x).model.embedding.weight for x in ("europarl-fr-en-best", tmp_path / "models/ctc")
+        Translator.load(x, engine="torch").model.embedding.weight
+        for x in ("europarl-fr-en-best", tmp_path / "models/ctc")
     )
     assert torch.equal(before, after) and results.costs().kept.iloc[-1].startswith("the starting weights")
 

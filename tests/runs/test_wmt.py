@@ -91,7 +91,7 @@ def test_a_rehearsal_at_the_real_size(tmp_path, data_dir, recipe):
     changes |= {"bt.tokens": 32, "distill.share": 0.00004}
     changes["run.systems"] = "e2e_crt" if recipe.endswith("-bt") else "teacher,mgmo"
     results = mgmo_nb.run(recipe, tmp_path / "run", tmp_path, changes)
-    model = mgmo_nb.Translator.load(results.folder / "models" / results.scores.system.iloc[-1]).model
+    model = mgmo_nb.Translator.load(results.folder / "models" / results.scores.system.iloc[-1], engine="torch").model
     assert model.embedding.weight.shape == (load_recipe(recipe).tokenizer.vocab_size, 512)
     assert results.table("curves").query("figure == 'loss' and update == 2").value.notna().any()
 

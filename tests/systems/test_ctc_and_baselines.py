@@ -45,7 +45,10 @@ def test_each_system_is_scored_reported_and_translates_as_it_was_scored(beyond):
     report, shown = (beyond.folder / "report.html").read_text(), examples_of(beyond).side_by_side("The dog.").markup
     assert all(f">{system}<" in report and f">{system}<" in shown for system in SYSTEMS) and "nan<" not in report
     written = (beyond.folder / "hypotheses/test/best.en-de.seed1.collapsed.txt").read_text()
-    assert mgmo("translate", beyond.folder / "models/best", "--raw", "-i", beyond.folder / "test.en") == written
+    assert (
+        mgmo("translate", beyond.folder / "models/best", "--raw", "--engine", "torch", "-i", beyond.folder / "test.en")
+        == written
+    )
     assert beyond.scores.query("system == 'ctc'").chrf.min() > 15
 
 

@@ -18,7 +18,7 @@ def test_distillation_keeps_every_pair_in_order(finished):
     raw, distilled = (TokenStore(next(finished.folder.glob(f"stages/{name}-*"))) for name in ("data", "distill"))
     assert len(raw) == len(distilled) == 560
     assert all(raw[n][0].tolist() == distilled[n][0].tolist() for n in range(560))
-    teacher = Translator.load(finished.folder / "models/teacher")
+    teacher = Translator.load(finished.folder / "models/teacher", engine="torch")
     source, target = (teacher.tokenizer.decode(side.tolist()) for side in distilled[559])
     assert teacher.translate([source], beam=2, raw=True) == [target]
 

@@ -88,8 +88,10 @@ def test_augmentation_keeps_every_pair_and_gives_both_sides_the_same_placeholder
 
 
 def test_a_model_remembers_what_it_was_taught_to_read(students, model):
-    about = Translator.load(students.folder / "models/best").about
-    assert {"number", "mark"} <= set(about.placeholders) and not Translator.load(model).about.placeholders
+    about = Translator.load(students.folder / "models/best", engine="torch").about
+    assert {"number", "mark"} <= set(about.placeholders) and not Translator.load(
+        model, engine="torch"
+    ).about.placeholders
     assert set("The 7.") <= set(about.alphabet) and "ü" not in about.alphabet and "der" in about.target_words
 
 

@@ -34,7 +34,9 @@ def test_a_teacher_that_does_not_fit_is_refused(finished, own, teacher, more, me
 def test_a_cmlm_can_start_from_the_teacher(folder, own):
     start = ["cmlm.from_teacher=true", "cmlm.updates=1", "cmlm.learning_rate=1e-9", "run.systems=teacher,cmlm"]
     mgmo_nb.run(TINY, folder, changes=[*own, *start])
-    teacher, cmlm = (mgmo_nb.Translator.load(folder / "models" / x).model.state_dict() for x in ("teacher", "cmlm"))
+    teacher, cmlm = (
+        mgmo_nb.Translator.load(folder / "models" / x, engine="torch").model.state_dict() for x in ("teacher", "cmlm")
+    )
     torch.testing.assert_close({name: cmlm[name] for name in teacher}, dict(teacher))
 
 
@@ -53,7 +55,7 @@ def test_a_tuned_length_is_remembered_and_trains_nothing(folder, finished, own):
     assert json.loads((model / "config.json").read_text())["about"]["length_ratio"] != 1
     references = (folder / "valid.de").read_text().splitlines()
     for decoding, flags in [("tuned", []), ("collapsed", ["--length-ratio", 1])]:
-        lines = mgmo("translate", model, "-i", folder / "valid.en", "--raw", *flags).splitlines()
+        lines = mgmo("translate", model, "-i", folder / "valid.en", "--raw", "--engine", "torch", *flags).splitlines()
         assert corpus_bleu(lines, references) == pytest.approx(valid.loc[system, decoding], abs=1e-3)
 
 

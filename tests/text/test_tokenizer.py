@@ -39,7 +39,7 @@ def test_a_run_takes_that_model_and_refuses_other_files(tmp_path, own, pairs):
     changes = [*own, "run.systems=teacher", "teacher.updates=2", "decoding.beam=1"]
     mgmo_nb.run(TINY, tmp_path / "run", changes=[*changes, f"tokenizer.model={spm(tmp_path, pairs)}"])
     assert (
-        Translator.load(tmp_path / "run/models/teacher").tokenizer.model
+        Translator.load(tmp_path / "run/models/teacher", engine="torch").tokenizer.model
         == adopt_sentencepiece(tmp_path / "mine.model").model
     )
     spm(tmp_path, pairs, split_by_whitespace=False, vocab_size=300)

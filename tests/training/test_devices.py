@@ -240,7 +240,7 @@ def test_search_finds_what_it_does_on_the_cpu(kind):
 def test_models_trained_on_a_gpu_translate_on_a_cpu(tmp_path, own):
     results = mgmo_nb.run(TINY, tmp_path, changes=[*own, "run.systems=mgmo"], device="cuda")
     sources, written = (tmp_path / name for name in ("test.en", "hypotheses/test/mgmo.en-de.seed1.collapsed.txt"))
-    again = mgmo_nb.Translator.load(tmp_path / "models/mgmo", "cpu").translate(
+    again = mgmo_nb.Translator.load(tmp_path / "models/mgmo", "cpu", engine="torch").translate(
         sources.read_text().splitlines(), raw=True
     )
     assert sum(a == b for a, b in zip(again, written.read_text().splitlines(), strict=True)) >= 18  # of 20
