@@ -32,6 +32,7 @@ _Scale = Annotated[
 ]
 _Jobs = Annotated[int, Option(help="Stages to run side by side, sharing the cores.")]
 _MaxTime = Annotated[str | None, Option(metavar="TIME", help="Save and stop after so long, such as 3h30m; status 75.")]
+_DryRun = Annotated[bool, Option("--dry-run", help="Train nothing. List the stages, with their sizes and times.")]
 _Trackers = Annotated[
     list[str] | None, Option("--tracker", metavar="NAME", help="Log curves to it, such as tensorboard.")
 ]
@@ -79,16 +80,13 @@ def run_command(
     overwrite: Overwrite = False,
     add: Annotated[bool, Option("--add", help="Add these systems and seeds to an earlier record.")] = False,
     plugins: Plugins = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only list the stages, with their sizes and times.")] = False,
+    dry_run: _DryRun = False,
     max_time: _MaxTime = None,
     trackers: _Trackers = None,
     forget: Annotated[list[str] | None, Option(metavar="SYSTEM", help="Drop a system of your own.")] = None,
 ) -> None:
     "Train and score a recipe's systems. Run it again to resume."
-    from mgmo_nb.report.controls import gains
-    from mgmo_nb.runs.record import Mode, check_record, write_record
     from mgmo_nb.runs.request import Request, plan_of
-    from mgmo_nb.runs.runner import run
 
     load_plugins(plugins)
     asked = recipe, run_dir, data_dir, changes or (), scale, device, jobs
@@ -97,6 +95,10 @@ def run_command(
         from mgmo_nb.runs.dry_run import format_dry_run
 
         return print(format_dry_run(rehearse(Request(*asked, forget=forget or ()))))
+    from mgmo_nb.report.controls import gains
+    from mgmo_nb.runs.record import Mode, check_record, write_record
+    from mgmo_nb.runs.runner import run
+
     mode: Mode = "add" if add else "overwrite" if overwrite else "new"
     if record:
         check_record(record, lambda: plan_of(Request(*asked)).recipe, mode)
@@ -132,19 +134,23 @@ def sweep_command(
     jobs: Annotated[int | None, Option(help="Points to run side by side.  [default: one a GPU, or one a core]")] = None,
     record: Annotated[Path | None, Option(help="Also add the run's points to this record.")] = None,
     plugins: Plugins = None,
+    dry_run: _DryRun = False,
     max_time: _MaxTime = None,
     trackers: _Trackers = None,
 ) -> None:
     "Score several values of a setting on validation data. Choose the systems with --set run.systems=mgmo."
     from mgmo_nb.pipeline.workers import jobs_at_hand
+    from mgmo_nb.runs.dry_run import format_dry_run
     from mgmo_nb.runs.record import check_sweep_record, copy_sweep
     from mgmo_nb.runs.request import Request, recipe_of
-    from mgmo_nb.runs.sweep import sweep
+    from mgmo_nb.runs.sweep import dry_sweep, sweep
     from mgmo_nb.training.hardware import choose_device
 
     load_plugins(plugins)
     jobs = jobs_at_hand(choose_device(Request(recipe, device=device).device)) if jobs is None else jobs
     request = Request(recipe, run_dir, data_dir, changes or (), scale, device, jobs, trackers=trackers or ())
+    if dry_run:
+        return print(format_dry_run(dry_sweep(request, vary or (), paper)))
     if record:
         check_sweep_record(record, recipe_of(request))
     rows = sweep(request, vary or (), paper, max_time)
@@ -212,7 +218,8 @@ def bench_command(
         str,
         Argument(
             help="mgmo, gleu, teacher, translate, base, or all five; "
-            "or engines, start, file, text, compile, crt, gradient, estimator, masking, latency, joey, waiting or corpus."
+            "or engines, start, file, text, compile, crt, gradient, estimator, masking, latency, joey, waiting "
+            "or corpus."
         ),
     ] = "all",
     recipe: _Recipe = None,

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from ..core.messages import MgmoError, each_warning_once, say
+from ..core.messages import MgmoError, each_warning_once, in_notebook, say
 from ..core.plugins import loaded_plugins
 from ..core.progress import working_on
 from ..core.settings import listed, suggest
@@ -24,7 +24,6 @@ from ..crt_bt import BT_SYSTEMS
 from ..inference.model_folder import load_model
 from ..pipeline.cache import StageCache, build
 from ..pipeline.stage import Job, Stage
-from ..report.plots import live_curves
 from ..report.results import without_folders
 from .inputs import located, store_inputs
 from .migration import adopt_old_stages, live_manifest, published_manifest
@@ -202,13 +201,22 @@ def plan_of(request: Request, corpus: Corpus | None = None, keep: bool = False) 
     return plan
 
 # %% ../../nbs/library/runs/request.ipynb #0c413d52
+def _live_curves() -> Any:
+    "Only a notebook shows curves during training, and the plotting libraries are slow to import."
+    if not in_notebook():
+        return None
+    from mgmo_nb.report.plots import live_curves
+
+    return live_curves()
+
+
 def cache_of(request: Request, plans: Sequence[Plan], processes: ProcessGroup | None = None) -> StageCache:
     "The run folder's stages as they are now, ready to be asked about these plans."
     folder = request.run_dir
     manifest = live_manifest(folder)
     manifest.began_on_gpu = _began_on_gpu(request)
     log_dir = folder / "logs" if request.trackers else None
-    callbacks = Callbacks(request.trackers, log_dir, live_curves(), project=folder.resolve().name)
+    callbacks = Callbacks(request.trackers, log_dir, _live_curves(), project=folder.resolve().name)
     cache = StageCache(folder, manifest, choose_device(request.device), processes or ProcessGroup(), callbacks)
     cache.name_of = partial(setting_name, plans[0].recipe)
     for plan in plans:

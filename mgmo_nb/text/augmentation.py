@@ -9,6 +9,7 @@ __all__ = ['AugmentationSettings', 'augmented', 'spliced']
 import random
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -83,6 +84,8 @@ def _words(text: str, tokenizer: Tokenizer) -> list[str]:
 
     In a script without spaces, each subword counts as a word.
     """
+    if not _UNSPACED.search(text):
+        return _WORD.findall(text)
     words = []
     for word in _WORD.findall(text):
         if not _UNSPACED.search(word):
@@ -94,9 +97,14 @@ def _words(text: str, tokenizer: Tokenizer) -> list[str]:
     return words
 
 
+@lru_cache(200_000)
+def _key(word: str) -> str:
+    return "".join(str(int(digit)) for digit in re.findall(r"\d", word)) or word.strip().lower()
+
+
 def _keys(words: Sequence[str]) -> list[str]:
     "Words as they are compared: in lower case, and a number by the values of its digits alone."
-    return ["".join(str(int(digit)) for digit in re.findall(r"\d", word)) or word.strip().lower() for word in words]
+    return list(map(_key, words))
 
 
 class _Pair(NamedTuple):

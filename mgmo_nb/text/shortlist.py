@@ -45,9 +45,12 @@ def build_shortlist(store: TokenStore, vocab_size: int, commonest: np.ndarray | 
         commonest = _largest(frequency[None], FIRST_TOKEN * _COLUMNS)[0]
     weights = (frequency + 1) ** -0.25
     weights[commonest] = 0
-    by_source = sources.T.tocsr()
-    blocks = (by_source[start : start + _ROWS_AT_ONCE] @ targets for start in range(0, vocab_size, _ROWS_AT_ONCE))
-    table = np.concatenate([_largest(together.toarray() * weights, _COLUMNS) for together in blocks])
+    read, written = np.flatnonzero(sources.sum(0)), np.union1d(0, np.flatnonzero(frequency))  # the tokens that occur
+    by_source, targets, weights = sources.T.tocsr(), targets[:, written], weights[written]
+    table = np.zeros((vocab_size, _COLUMNS), int)
+    for rows in np.array_split(read, len(read) // _ROWS_AT_ONCE + 1):
+        found = written[_largest((by_source[rows] @ targets).toarray() * weights, _COLUMNS)]
+        table[rows, : found.shape[1]] = found
     table[:FIRST_TOKEN] = np.resize(commonest, FIRST_TOKEN * _COLUMNS).reshape(_COLUMNS, FIRST_TOKEN).T
     return table.astype(np.int16 if vocab_size <= 2**15 else np.int32)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from conftest import TINY, TINY_BT, mgmo, write_corpus
+from conftest import TINY, TINY_BT, mgmo, trained, write_corpus
 
 import mgmo_nb
 from mgmo_nb.pipeline import workers
@@ -95,3 +95,11 @@ def test_held_out_sources_that_stand_in_training_are_counted_by_a_sweep_and_by_a
     said = capsys.readouterr().err
     assert said.count(notes[0]) == 1 and notes[1] not in said
     assert mgmo_nb.run(TINY, tmp_path / "run", changes=changes).manifest.notes[-2:] == notes
+
+
+def test_a_dry_sweep_lists_what_is_left_to_train_and_trains_nothing(folder, own):
+    before = trained(folder)
+    options = ["--vary", "mgmo.samples=8,4", "--set", own[0], "--set", "run.systems=mgmo", "--dry-run"]
+    rows = [line.split() for line in mgmo("sweep", TINY, "--run-dir", folder, *options).splitlines()]
+    states = {row[0]: row[2] for row in rows if row[1] == "mgmo.seed1"}
+    assert states == {"mgmo.samples=8": "finished", "mgmo.samples=4": "to"} and trained(folder) == before
