@@ -1,9 +1,9 @@
-# Each target sets up .venv by itself. `make run RECIPE=multi30k ARGS="--scale 0.05"` passes arguments on.
+# Each target creates .venv on first use. `make run RECIPE=multi30k ARGS="--scale 0.05"` passes arguments on.
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run lab handout docs pages test test-notebooks test-slow gpu-check lint export outputs
+.PHONY: run lab wheel handout docs pages test test-notebooks test-slow gpu-check lint export outputs
 
 # The toy recipes' models are too small to gain from a second thread, so two of their stages run side by side.
 run: $(READY)
@@ -11,6 +11,10 @@ run: $(READY)
 
 lab: $(READY)
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/nbs/index.ipynb $(ARGS)
+
+# The package as one file in dist/, which a chapter installs on Colab or Kaggle.
+wheel: .venv/.nbdev
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
 
 # The chapters without their solutions, in handout/.
 handout: $(READY)

@@ -18,18 +18,29 @@ if TYPE_CHECKING:
     from mgmo_nb.core.stopping import Stopped as Stopped
     from mgmo_nb.crt_bt import crt as crt
     from mgmo_nb.data import Batch as Batch
+    from mgmo_nb.data import batches as batches
     from mgmo_nb.inference.translator import Translator as Translator
     from mgmo_nb.metrics.rewards import add_reward as add_reward
     from mgmo_nb.metrics.rewards import gleu as gleu
     from mgmo_nb.metrics.scores import add_metric as add_metric
+    from mgmo_nb.mgmo import MgMO as MgMO
+    from mgmo_nb.mgmo import MgmoSettings as MgmoSettings
+    from mgmo_nb.mgmo import mask_samples as mask_samples
     from mgmo_nb.mgmo import mgmo_loss as mgmo_loss
+    from mgmo_nb.models.decoding import Decoding as Decoding
+    from mgmo_nb.models.teacher import Teacher as Teacher
+    from mgmo_nb.models.transformer import ModelSettings as ModelSettings
     from mgmo_nb.models.transformer import Transformer as Transformer
+    from mgmo_nb.nat_model import CMLM as CMLM
+    from mgmo_nb.nat_model import CMLMLoss as CMLMLoss
+    from mgmo_nb.objectives.cross_entropy import CrossEntropyLoss as CrossEntropyLoss
     from mgmo_nb.objectives.objective import Objective as Objective
     from mgmo_nb.runs.runner import run as run
     from mgmo_nb.systems.table import System as System
     from mgmo_nb.systems.table import add_model as add_model
     from mgmo_nb.systems.table import add_objective as add_objective
     from mgmo_nb.systems.table import add_system as add_system
+    from mgmo_nb.text.tokenizer import Tokenizer as Tokenizer
 
 # %% ../nbs/library/core/package.ipynb #6f54bae1
 __version__ = VERSION

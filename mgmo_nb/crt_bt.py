@@ -68,17 +68,26 @@ def kl_divergence(logits: Tensor, prior_logits: Tensor) -> Tensor:
 class BackTranslationSettings(Settings):
     "Learning from monolingual text."
 
-    lam: float = setting(0.0005, "λ: the share of the gradient that passes the latent.", ge=0)
-    alpha: float = setting(0.001, "α: the weight of the KL to the language model.", ge=0)
-    reuse: float = setting(0.5, "The share of sentences that reuse their last latent.", ge=0, le=1)
-    sampled: float = setting(0.5, "The sampled share of fresh latents rises from 0 to this.", ge=0, le=1)
-    encoder_only: bool = setting(True, "Of the inferring model, only the encoder learns from them.")
-    stretch: float = setting(2.0, "A latent is cut at this times its sentence's length + 2.", ge=1, le=2)
-    tokens: int = setting(750, "Monolingual tokens in an update, for each language.", ge=1)
+    lam: float = setting(0.0005, "λ, the factor on the gradient that passes through the latent translation.", ge=0)
+    alpha: float = setting(0.001, "α, the weight of the KL divergence from the language model.", ge=0)
+    reuse: float = setting(
+        0.5, "The share of the monolingual sentences that reuse their last latent translation.", ge=0, le=1
+    )
+    sampled: float = setting(
+        0.5,
+        "The share of new latents that are sampled, and not greedy, rises from 0 to this value during training.",
+        ge=0,
+        le=1,
+    )
+    encoder_only: bool = setting(
+        True, "In the model that writes the latents, train only the encoder on monolingual text."
+    )
+    stretch: float = setting(2.0, "A latent may have this many times the tokens of its sentence, plus 2.", ge=1, le=2)
+    tokens: int = setting(750, "The number of monolingual tokens in an update, for each language.", ge=1)
     sample_by: Literal["sentence", "word"] = setting(
         "sentence", "Choose between greedy and sampled for each `sentence`, or for each `word`."
     )
-    latent_tokens: int = setting(0, "If not 0, a latent is cut at this length, not by `stretch`.", ge=0)
+    latent_tokens: int = setting(0, "If not 0, a latent may have this many tokens, and `stretch` is ignored.", ge=0)
 
 # %% ../nbs/03_crt_bt.ipynb #fb1af7e0
 class Variant(BackTranslationSettings):
@@ -207,7 +216,7 @@ def crt_zero(probs: Tensor, embeddings: Tensor, lam: float) -> Tensor:
 def round_trip(
     models: RoundTripModels, y: Tensor, reused: Tensor, sampled: Tensor, settings: Variant, smoothing: float = 0.0
 ) -> RoundTrip:
-    "What the literal form computes, from one cached generation and one pass of each model."
+    "What the literal implementation computes, from one cached generation and one pass of each model."
     inferring, reconstructing, prior = models
     learns = settings.lam > 0 or prior is not None  # does the inferring model get a gradient?
     latents = reused

@@ -8,12 +8,13 @@ __all__ = ['pad', 'Batch', 'shuffled_groups', 'batches']
 # %% ../nbs/00_data.ipynb #f6907c91
 from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .core.messages import MgmoError
 from .text.store import TokenStore, group_by_length
 from .text.tokenizer import PAD
 
@@ -47,6 +48,11 @@ class Batch(NamedTuple):
         "The target tokens of this part alone."
         return int((self.target != PAD).sum())
 
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":
+        "The same batch on another device."
+        source, target = (ids.to(device, non_blocking=non_blocking) for ids in (self.source, self.target))
+        return self._replace(source=source, target=target)
+
     def flipped(self) -> "Batch":
         "A whole update, in the other direction."
         return Batch(self.target, self.source, self.sentences, int((self.source != PAD).sum()))
@@ -68,8 +74,16 @@ def shuffled_groups(lengths: np.ndarray, tokens: int, seed: int, skip: int = 0) 
     return islice(chain.from_iterable(map(epoch, count())), skip, None)
 
 
-def batches(store: TokenStore, tokens: int, seed: int, skip: int = 0) -> Iterator[Batch]:
-    "Those groups of a store's pairs, as batches."
-    for group in shuffled_groups(store.lengths.max(1), tokens, seed, skip):
-        sources, targets = zip(*(store[index] for index in group), strict=True)
+def batches(pairs: TokenStore | Sequence[Any], tokens: int, seed: int = 1, skip: int = 0) -> Iterator[Batch]:
+    """An endless stream of shuffled batches, each with about so many `tokens`, padding included.
+
+    Each of the `pairs` is the ids of a source and the ids of its target. The first `skip` batches are left out.
+    """
+    lengths = pairs.lengths if isinstance(pairs, TokenStore) else np.array([list(map(len, pair)) for pair in pairs])
+    if not lengths.size or not lengths.all():
+        raise MgmoError("Expected a list of pairs, each with at least one token in its source and in its target.")
+    if isinstance(pairs[0][0], str):
+        raise MgmoError("Expected token ids, not text. Pass each sentence through tokenizer.encode first.")
+    for group in shuffled_groups(lengths.max(1), tokens, seed, skip):
+        sources, targets = zip(*(pairs[index] for index in group), strict=True)
         yield Batch.of(sources, targets)

@@ -98,7 +98,7 @@ class CMLM(Transformer):
 
     def candidates(self, source: Tensor, decoding: Decoding, count: int) -> Candidates:
         count = max(count, decoding.length_candidates)
-        return _candidates(self, source, decoding.but(length_candidates=count))
+        return _candidates(self, source, decoding.replace(length_candidates=count))
 
 # %% ../nbs/01_nat_model.ipynb #d29c8046
 def mask_predict(model: CMLM, encoded: Encoded, lengths: Tensor, passes: int = 1) -> Output:

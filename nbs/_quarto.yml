@@ -14,6 +14,7 @@ format:
     html-table-processing: none
     include-in-header: { text: '<link rel="icon" href="data:,">' }
     include-before-body: site/skip.html
+    include-after-body: site/equations.html
     css: site/styles.css
     toc: true
     code-overflow: wrap
@@ -46,7 +47,9 @@ website:
           - guides/thesis.ipynb
           - guides/runs.ipynb
           - guides/recipes.ipynb
+          - guides/own_loop.ipynb
           - guides/extending.ipynb
+          - guides/glossary.ipynb
           - guides/api.ipynb
           - guides/layers.ipynb
       - section: Results

@@ -8,8 +8,8 @@ from typing import Any
 
 
 # Quarto fetches scripts from the network for a page that has a widget or any HTML output. So HTML is handed to it as
-# raw Markdown, which also drops the widget itself and leaves its frames. Three directives are our own: `check` and
-# `solution` fold a cell, and `site_demo: best cmlm` puts a box in its place, in which those models translate typed
+# raw Markdown, which also drops the widget itself and leaves its frames. Two directives are our own:
+# `solution` folds a cell, and `site_demo: best cmlm` puts a box in its place, in which those models translate typed
 # text.
 def _raw(html: str) -> str:
     return f"````````{{=html}}\n{html}\n````````"
@@ -40,8 +40,6 @@ def prepare_cell(cell: Any) -> None:
         return
     if "solution" in cell.directives_:
         cell.source = f"#| code-fold: true\n#| code-summary: Solution\n#| output: false\n{cell.source}"
-    if "check" in cell.directives_:
-        cell.source = f"#| code-fold: true\n#| code-summary: The check\n{cell.source}"
     statements = ast.parse(cell.source).body
     only_imports = all(isinstance(node, ast.Import | ast.ImportFrom) for node in statements)
     if only_imports and (not statements or "export" in cell.directives_):

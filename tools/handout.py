@@ -2,19 +2,17 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 from mgmo_nb.core.files import read_json, write_lines
 from mgmo_nb.core.messages import MgmoError
 
 
-# The folder stands beside `nbs/`, so that chapter 4 finds the records, and links to other pages lead there.
+# The folder stands beside `nbs/`, so that links to other pages lead there.
 def write_handout(notebooks: Path, folder: Path) -> list[Path]:
-    "Copy the chapters and their diagrams to a new folder. One that exists may hold answers, and is refused."
+    "Copy the chapters to a new folder. A folder that exists may hold answers, so that is an error."
     if folder.exists():
         raise MgmoError(f"{folder} exists, and may hold somebody's answers. Move it away first.")
-    shutil.copytree(notebooks / "site/diagrams", folder / "site/diagrams")
     chapters = sorted(notebooks.glob("[0-9][0-9]_*.ipynb"))
     for path in chapters:
         chapter = read_json(path)

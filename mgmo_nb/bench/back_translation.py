@@ -38,10 +38,10 @@ _WARM_UP = 1
 def _set_up(bench: Bench, count: int) -> tuple[Callable[..., BackTranslation], list[Any]]:
     "A function that makes a system's objective, and so many updates from the middle of training."
     recipe = bench.plan.recipe
-    start = BackTranslationStart.load(*bench.built(*back_translation_start(bench.plan)))
+    start = BackTranslationStart.load(*bench.run_missing_stages(*back_translation_start(bench.plan)))
 
     def objective(system: str, kind: type[BackTranslation] = BackTranslation, **changes: Any) -> BackTranslation:
-        settings = variant(system, recipe.bt.but(**changes))
+        settings = variant(system, recipe.bt.replace(**changes))
         return kind(start.models, start.priors, start.texts, settings, recipe.teacher.label_smoothing)
 
     updates = bt_updates(start.pairs, start.texts, recipe.bt, recipe.finetune, 0, recipe.finetune.updates // 2)
@@ -49,7 +49,7 @@ def _set_up(bench: Bench, count: int) -> tuple[Callable[..., BackTranslation], l
 
 
 def bench_crt(bench: Bench) -> pd.DataFrame:
-    "CRT beside the dense form, each Gumbel variant and plain back-translation."
+    "CRT beside the dense implementation, each Gumbel variant and plain back-translation."
     recipe = bench.plan.recipe
     tune_memory()
     objective, updates = _set_up(bench, _WARM_UP + bench.rounds)

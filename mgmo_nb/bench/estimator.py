@@ -54,7 +54,7 @@ def crt_gradient(models: RoundTripModels, y: Tensor, latents: Tensor, settings: 
     "CRT's mean gradient for the same latents, at λ = 1. At any other λ it is λ times this."
     unused = torch.zeros(len(y), dtype=torch.bool, device=y.device)
     return _for_the_encoder(
-        models.inferring, round_trip(models, y, latents, unused, settings.but(lam=1)).reconstruction
+        models.inferring, round_trip(models, y, latents, unused, settings.replace(lam=1)).reconstruction
     )
 
 # %% ../../nbs/library/bench/estimator.ipynb #951d2560
@@ -100,7 +100,7 @@ def bench_estimator(bench: Bench) -> pd.DataFrame:
     "That table at the recipe's base models, for `rounds` source sentences of the validation set."
     tune_memory()
     data, base, *_ = back_translation_start(bench.plan)
-    start = BackTranslationStart.load(*bench.built(data, base))
+    start = BackTranslationStart.load(*bench.run_missing_stages(data, base))
     inferring, reconstructing = (model.to(bench.device) for model in start.models)
     valid = [source for source, _ in bench.plan.corpus.valid]
     sources = start.translators[0].encode(valid[:: max(1, len(valid) // bench.rounds)][: bench.rounds])

@@ -144,7 +144,7 @@ def _seconds_to_target(curve: _Curve) -> float:
 
 # %% ../../nbs/library/bench/joey.ipynb #bf26d67a
 def _our_curve(bench: Bench) -> _Curve:
-    (folder,) = bench.built(bench.plan.teacher)
+    (folder,) = bench.run_missing_stages(bench.plan.teacher)
     facts = cache_of(bench.request, [bench.plan]).entry(bench.plan.teacher).facts
     pace = facts["update_seconds"] / facts["updates"]
     return [(update * pace, x) for update, name, x in read_json(folder / "curves.json") if name == "validation"]

@@ -36,7 +36,7 @@ _SAMPLES = 960
 def _mean_gradients(model: CMLM, pair: Batch, settings: MgmoSettings) -> dict[tuple[float, int], Tensor]:
     "For each γ and K, the mean over many rounds of the gradient for all the weights."
     encoded = model.encode(pair.source)
-    unmasked = settings.but(samples=_SAMPLES, gamma=math.inf, strategy="N&P")
+    unmasked = settings.replace(samples=_SAMPLES, gamma=math.inf, strategy="N&P")
     drawn = sample(model, encoded, model.length_log_probs(encoded), pair.target, unmasked)
     tokens = drawn.draws.tokens
     gradients = {}

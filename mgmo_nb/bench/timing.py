@@ -26,7 +26,7 @@ from ..inference.pretrained import pretrained_models
 from ..metrics.intervals import interval, resampled_sums
 from ..pipeline.stage import Stage
 from ..runs.plan import Plan
-from ..runs.request import Request, built, plan_of
+from ..runs.request import Request, plan_of, run_missing_stages
 from ..training.hardware import choose_device, peak_memory_gb, uses_bf16
 
 # %% ../../nbs/library/bench/timing.ipynb #9fd4a26f
@@ -128,8 +128,11 @@ class Bench:
         "The first model of each of the recipe's systems, or of `only` these, from the last system to the first."
         models = [model for model in reversed(self.plan.models) if model.system in only or not only]
         stages = {model.system: self.plan.final(model) for model in models}
-        return {name: x / self.plan.direction for name, x in zip(stages, self.built(*stages.values()), strict=True)}
+        return {
+            name: x / self.plan.direction
+            for name, x in zip(stages, self.run_missing_stages(*stages.values()), strict=True)
+        }
 
-    def built(self, *stages: Stage) -> list[Path]:
+    def run_missing_stages(self, *stages: Stage) -> list[Path]:
         "The stages' folders. What the run folder lacks is trained now."
-        return built(self.request, self.plan, stages)
+        return run_missing_stages(self.request, self.plan, stages)

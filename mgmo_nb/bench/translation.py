@@ -104,7 +104,7 @@ def bench_translate(bench: Bench) -> pd.DataFrame:
     "Sentences one at a time, and 500 at once."
     plan = bench.plan
     limit = bench.plan.cleaning.max_tokens
-    cmlm, teacher = (folder / plan.direction for folder in bench.built(plan.cmlm, plan.teacher))
+    cmlm, teacher = (folder / plan.direction for folder in bench.run_missing_stages(plan.cmlm, plan.teacher))
     encode = Tokenizer.load(teacher).encode
     sources = [source for source, _ in plan.corpus.valid if 0 < len(encode(source)) <= limit]
     if fault := ctranslate2_fault(bench.device):

@@ -67,14 +67,14 @@ def _mgmo(kind: type[MgMO], folder: Path, settings: MgmoSettings, dropout: float
 
 
 def bench_mgmo(bench: Bench) -> pd.DataFrame:
-    "The fast path, beside itself with four times the samples and beside the literal form."
+    "The fast path, beside itself with four times the samples and beside the literal implementation."
     plan = bench.plan
     settings = plan.recipe.mgmo
     training = plan.recipe.finetune
     if settings.reward != "gleu":
-        raise MgmoError("The literal form has GLEU alone. Add --set mgmo.reward=gleu.")
-    more = settings.but(samples=min(4 * settings.samples, 1024))
-    cmlm, pairs = bench.built(plan.cmlm, plan.pairs)
+        raise MgmoError("The literal implementation has GLEU alone. Add --set mgmo.reward=gleu.")
+    more = settings.replace(samples=min(4 * settings.samples, 1024))
+    cmlm, pairs = bench.run_missing_stages(plan.cmlm, plan.pairs)
     makers: dict[str, Callable[[], Objective]] = {
         f"{name}, K = {own.samples}": partial(_mgmo, kind, cmlm / plan.direction, own, training.dropout)
         for name, kind, own in [("fast", MgMO, settings), ("fast", MgMO, more), ("literal", _LiteralMgMO, settings)]
@@ -101,7 +101,7 @@ def _rewards(nltk: bool, pairs: Path, recipe: Recipe, device: torch.device, coun
 
 def bench_gleu(bench: Bench) -> pd.DataFrame:
     "`gleu` beside NLTK, on the recipe's training targets."
-    (data,) = bench.built(bench.plan.data)
+    (data,) = bench.run_missing_stages(bench.plan.data)
     warm_up = 2
     shared = data, bench.plan.recipe, bench.device, warm_up + bench.rounds
     forms = {"tensors": partial(_rewards, False, *shared), "NLTK": partial(_rewards, True, *shared)}
@@ -124,7 +124,7 @@ def _teacher(form: str, data: Path, recipe: Recipe) -> Objective:
 
 def bench_teacher(bench: Bench, peer: str = "nn.Transformer") -> pd.DataFrame:
     "Our teacher beside `nn.Transformer`, or beside itself under `torch.compile`."
-    (data,) = bench.built(bench.plan.data)
+    (data,) = bench.run_missing_stages(bench.plan.data)
     recipe = bench.plan.recipe
     makers: dict[str, Callable[[], Objective]] = {
         name: partial(_teacher, name, data, recipe) for name in ("ours", peer)

@@ -15,8 +15,12 @@ from typer import Argument, Option
 from . import shared
 
 # %% ../../nbs/library/commands/scoring.ipynb #32cfb2ba
-_Reference = Annotated[list[Path], Option(help="The references, line by line; repeatable. - is standard input.")]
-_Language = Annotated[str, Option("--language", "-l", help="Of the references, such as zh: it decides what a word is.")]
+_Reference = Annotated[
+    list[Path], Option(help="The file of references. Repeat the option for several references. - means standard input.")
+]
+_Language = Annotated[
+    str, Option("--language", "-l", help="The language of the references, such as zh. It chooses BLEU's tokenizer.")
+]
 _Tokenize = Annotated[
     str, Option(help="BLEU's tokenizer, by sacreBLEU's name, such as char.  [default: by language]", show_default=False)
 ]
@@ -28,11 +32,15 @@ _Fold = Annotated[bool, Option("--fold-romanian", help="Remove Romanian diacriti
 
 
 def score_command(
-    hypotheses: Annotated[list[Path], Argument(metavar="HYP...", help="Translations; the first is the baseline.")],
+    hypotheses: Annotated[
+        list[Path], Argument(metavar="HYP...", help="Files of translations. The first is the baseline.")
+    ],
     ref: _Reference,
     lowercase: _Lowercase = False,
     fold_romanian: _Fold = False,
-    as_json: Annotated[bool, Option("--json", help="Print a list with an object for each HYP.")] = False,
+    as_json: Annotated[
+        bool, Option("--json", help="Print JSON, with one object for each file of translations.")
+    ] = False,
     encoding: shared.Encoding = "utf-8",
     language: _Language = "",
     tokenize: _Tokenize = "",
@@ -58,11 +66,11 @@ def score_command(
 # %% ../../nbs/library/commands/scoring.ipynb #afc9e02a
 def evaluate_command(
     models: Annotated[
-        list[Path], Argument(metavar="MODEL...", help="Models or run folders; the first is the baseline.")
+        list[Path], Argument(metavar="MODEL...", help="Models or run folders. The first is the baseline.")
     ],
     source: Annotated[Path, Option(help="The sentences to translate.")],
     ref: _Reference,
-    as_json: Annotated[bool, Option("--json", help="Print a list with an object for each model.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with one object for each model.")] = False,
     beam: shared.Beam = 5,
     length_candidates: shared.LengthCandidates = 5,
     passes: shared.Passes = 1,
@@ -75,12 +83,14 @@ def evaluate_command(
     tokenize: _Tokenize = "",
     detokenize: _Detokenize = "auto",
     encoding: shared.Encoding = "utf-8",
-    column: Annotated[str, Option(help="Of a --ref that is a table: its column, by name or number.")] = "",
-    source_column: Annotated[str, Option(help="The same for --source.")] = "",
+    column: Annotated[str, Option(help="The column to read, by name or by number, if --ref is a table.")] = "",
+    source_column: Annotated[
+        str, Option(help="The column to read, by name or by number, if --source is a table.")
+    ] = "",
     device: shared.Device = None,
     plugins: shared.Plugins = None,
 ) -> None:
-    "Translate a test set with models or whole runs, and score it. With --raw, as a run's tables do."
+    "Translate a test set with models or whole runs, and score it. With --raw, the scores match a run's tables."
     from mgmo_nb.metrics.files import ScoringOptions, format_scores
     from mgmo_nb.models.decoding import Decoding
     from mgmo_nb.runs.evaluating import evaluate_models
@@ -97,11 +107,11 @@ def evaluate_command(
 
 # %% ../../nbs/library/commands/scoring.ipynb #9dde4e0e
 def analyse_command(
-    hypotheses: Annotated[list[Path], Argument(metavar="HYP...", help="Translations by any systems.")],
+    hypotheses: Annotated[list[Path], Argument(metavar="HYP...", help="Files of translations, by any systems.")],
     ref: _Reference,
     lowercase: _Lowercase = False,
     fold_romanian: _Fold = False,
-    width: Annotated[int, Option(min=1, max=60, help="Of a bucket, in words of the reference.")] = 10,
+    width: Annotated[int, Option(min=1, max=60, help="The width of a length bucket, in words of the reference.")] = 10,
     out: Annotated[Path | None, Option(help="Also write the tables and the figure to this folder.")] = None,
     overwrite: shared.Overwrite = False,
     encoding: shared.Encoding = "utf-8",

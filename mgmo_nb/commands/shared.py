@@ -17,22 +17,44 @@ from ..core.messages import MgmoError
 from ..core.plugins import load_plugin
 
 # %% ../../nbs/library/commands/shared.ipynb #cf126c5c
-Device = Annotated[str | None, Option(help="auto, cpu, cuda or mps.")]
-Encoding = Annotated[str, Option(help="Of input that has no byte-order mark; or of each file, as *.de:latin-1.")]
-Column = Annotated[str, Option(help="Of an input that is a table: the column of its sentences, by name or number.")]
+Device = Annotated[
+    str | None, Option(help="The device: auto, cpu, cuda or mps. auto uses an NVIDIA GPU if there is one.")
+]
+Encoding = Annotated[
+    str,
+    Option(
+        help="The encoding of input that has no byte-order mark. To name it for some files only, write *.de:latin-1."
+    ),
+]
+Column = Annotated[str, Option(help="The column to read, by name or by number, if the input is a table.")]
 Plugins = Annotated[
     list[Path] | None,
     Option("--plugin", metavar="FILE", help="A Python file that adds rewards, objectives, models or metrics."),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier record.")]
 Model = Annotated[Path, Argument(help="A model folder, an export, or a name that `mgmo models` lists.")]
-Beam = Annotated[int, Option(help="The teacher's beam.")]
-LengthCandidates = Annotated[int, Option(help="Lengths that a CMLM tries.")]
-Passes = Annotated[int, Option(help="A CMLM's passes of mask-predict.")]
-Collapse = Annotated[bool, Option("--collapse/--plain", help="Remove a non-autoregressive model's repeats, or not.")]
-Raw = Annotated[bool, Option("--raw", help="Give the model each line as it is, and take its bare output.")]
+Beam = Annotated[int, Option(help="The beam size of an autoregressive model.")]
+LengthCandidates = Annotated[int, Option(help="The number of output lengths that a CMLM tries.")]
+Passes = Annotated[int, Option(help="The number of mask-predict iterations of a CMLM.")]
+Collapse = Annotated[
+    bool,
+    Option(
+        "--collapse/--plain",
+        help="Remove adjacent repeated tokens from a non-autoregressive model's output, or keep them.",
+    ),
+]
+Raw = Annotated[
+    bool,
+    Option(
+        "--raw", help="Turn off all text handling: the model gets each line as it is, and its output is not changed."
+    ),
+]
 LengthRatio = Annotated[
-    float, Option(help="Scale a non-autoregressive output's length.  [default: the model's own]", show_default=False)
+    float,
+    Option(
+        help="A factor on the length of a non-autoregressive model's output.  [default: the model's own]",
+        show_default=False,
+    ),
 ]
 
 

@@ -25,16 +25,27 @@ _Recipe = Annotated[
 _RunDir = Annotated[Path | None, Option(help="The run folder.  [default: runs/RECIPE]")]
 _DataDir = Annotated[Path | None, Option(help="Look here for public corpora before downloading them.")]
 _Changes = Annotated[
-    list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting; repeatable.")
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="SECTION.KEY=VALUE",
+        help="Change a setting of the recipe. You may give this option several times.",
+    ),
 ]
 _Scale = Annotated[
-    float, Option(help="Multiply every number of updates, and the distilled share; 0.05 is a rehearsal.")
+    float,
+    Option(
+        help="Multiply the number of updates, and the amount of distilled text, by this. Use 0.05 for a smoke test."
+    ),
 ]
-_Jobs = Annotated[int, Option(help="Stages to run side by side, sharing the cores.")]
-_MaxTime = Annotated[str | None, Option(metavar="TIME", help="Save and stop after so long, such as 3h30m; status 75.")]
+_Jobs = Annotated[int, Option(help="The number of stages that run at the same time. They share the cores.")]
+_MaxTime = Annotated[
+    str | None, Option(metavar="TIME", help="Save and stop after this time, such as 3h30m. The exit status is then 75.")
+]
 _DryRun = Annotated[bool, Option("--dry-run", help="Train nothing. List the stages, with their sizes and times.")]
 _Trackers = Annotated[
-    list[str] | None, Option("--tracker", metavar="NAME", help="Log curves to it, such as tensorboard.")
+    list[str] | None,
+    Option("--tracker", metavar="NAME", help="Log the training curves to this tracker, such as tensorboard."),
 ]
 
 
@@ -75,7 +86,7 @@ def run_command(
     device: Device = None,
     jobs: _Jobs = 1,
     record: Annotated[
-        Path | None, Option(help="Also copy the tables, without text or weights, to this folder.")
+        Path | None, Option(help="Also write a record to this folder: the run's tables, without any text or weights.")
     ] = None,
     overwrite: Overwrite = False,
     add: Annotated[bool, Option("--add", help="Add these systems and seeds to an earlier record.")] = False,
@@ -83,7 +94,9 @@ def run_command(
     dry_run: _DryRun = False,
     max_time: _MaxTime = None,
     trackers: _Trackers = None,
-    forget: Annotated[list[str] | None, Option(metavar="SYSTEM", help="Drop a system of your own.")] = None,
+    forget: Annotated[
+        list[str] | None, Option(metavar="SYSTEM", help="Remove this system of your own from the run's results.")
+    ] = None,
 ) -> None:
     "Train and score a recipe's systems. Run it again to resume."
     from mgmo_nb.runs.request import Request, plan_of
@@ -91,10 +104,10 @@ def run_command(
     load_plugins(plugins)
     asked = recipe, run_dir, data_dir, changes or (), scale, device, jobs
     if dry_run:
-        from mgmo_nb.runs.dry_run import dry_run as rehearse
+        from mgmo_nb.runs.dry_run import dry_run as estimate
         from mgmo_nb.runs.dry_run import format_dry_run
 
-        return print(format_dry_run(rehearse(Request(*asked, forget=forget or ()))))
+        return print(format_dry_run(estimate(Request(*asked, forget=forget or ()))))
     from mgmo_nb.report.controls import gains
     from mgmo_nb.runs.record import Mode, check_record, write_record
     from mgmo_nb.runs.runner import run
@@ -123,16 +136,23 @@ def run_command(
 def sweep_command(
     recipe: _Recipe = None,
     vary: Annotated[
-        list[str] | None, Option(metavar="SECTION.KEY=A,B,…", help="Values to try, the rest as in the recipe.")
+        list[str] | None,
+        Option(
+            metavar="SECTION.KEY=A,B,…",
+            help="A setting, and the values to try. The other settings stay as in the recipe.",
+        ),
     ] = None,
-    paper: Annotated[bool, Option("--paper", help="Vary all that the recipe's paper varies.")] = False,
+    paper: Annotated[bool, Option("--paper", help="Vary every setting that the recipe's paper varies.")] = False,
     run_dir: _RunDir = None,
     data_dir: _DataDir = None,
     changes: _Changes = None,
     scale: _Scale = 1.0,
     device: Device = None,
-    jobs: Annotated[int | None, Option(help="Points to run side by side.  [default: one a GPU, or one a core]")] = None,
-    record: Annotated[Path | None, Option(help="Also add the run's points to this record.")] = None,
+    jobs: Annotated[
+        int | None,
+        Option(help="The number of values to train at the same time.  [default: one for each GPU, or for each core]"),
+    ] = None,
+    record: Annotated[Path | None, Option(help="Also add the sweep's results to this record.")] = None,
     plugins: Plugins = None,
     dry_run: _DryRun = False,
     max_time: _MaxTime = None,
@@ -166,7 +186,7 @@ def sweep_command(
 def recipe_command(
     recipe: _Recipe = None,
     changes: _Changes = None,
-    every: Annotated[bool, Option("--all", help="Also those that are at their defaults.")] = False,
+    every: Annotated[bool, Option("--all", help="Also print the settings that have their default values.")] = False,
     plugins: Plugins = None,
 ) -> None:
     "Print a recipe's settings, each with its meaning."
@@ -178,14 +198,18 @@ def recipe_command(
 
 # %% ../../nbs/library/commands/training.ipynb #02070da8
 def report_command(
-    run_dir: Annotated[list[Path], Argument(metavar="RUN...", help="A run folder or a record; several are pooled.")],
+    run_dir: Annotated[
+        list[Path], Argument(metavar="RUN...", help="A run folder or a record. The results of several are combined.")
+    ],
     out: Annotated[
-        Path | None, Option(help="The folder for pooled results.  [default: pooled, beside the first]")
+        Path | None, Option(help="The folder for the combined results.  [default: pooled, beside the first run]")
     ] = None,
-    baseline: Annotated[str, Option(help="What the table tests each system against.  [default: its control]")] = "",
-    table: Annotated[Literal["latex", "markdown"] | None, Option(help="Print only the table, in this form.")] = None,
+    baseline: Annotated[
+        str, Option(help="The system that the table compares the others with.  [default: each one's control]")
+    ] = "",
+    table: Annotated[Literal["latex", "markdown"] | None, Option(help="Print only the table, in this format.")] = None,
 ) -> None:
-    "Write a run's report, figures and table; or show how far an unfinished run has come."
+    "Write a run's report, figures and table. For an unfinished run, show its progress."
     from mgmo_nb.report.page import is_unfinished, say_if_unfinished, write_report, write_unfinished_report
     from mgmo_nb.report.paper_table import PaperTable
     from mgmo_nb.report.results import Results
@@ -228,13 +252,18 @@ def bench_command(
     changes: _Changes = None,
     scale: _Scale = 1.0,
     device: Device = None,
-    rounds: Annotated[int, Option(min=2, help="Timed turns of each form.")] = 20,
-    pairs: Annotated[int, Option(min=1000, help="The size of the generated corpus.")] = 4_500_000,
-    beside: Annotated[list[Path] | None, Option(help="For latency: a run folder whose systems join in.")] = None,
+    rounds: Annotated[int, Option(min=2, help="How many times each implementation is timed.")] = 20,
+    pairs: Annotated[
+        int, Option(min=1000, help="For the benchmark corpus: the number of pairs to generate.")
+    ] = 4_500_000,
+    beside: Annotated[
+        list[Path] | None,
+        Option(help="Another run folder. The benchmark latency also times its models, and waiting times its report."),
+    ] = None,
     record: Annotated[Path | None, Option(help="Also write the table to this CSV file.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    "Measure speed and memory beside a peer. Trains the models that it needs, if the run folder lacks them."
+    "Measure speed and memory against another implementation. It trains any model that it needs and lacks."
     from mgmo_nb.bench.suite import benchmark, format_benchmark
     from mgmo_nb.runs.request import Request
 

@@ -95,15 +95,24 @@ def _check_output(output: Path, model_dir: Path) -> None:
         )
     real = Path(os.path.realpath(output))
     if real.is_file() and _same_file(real.parent, find_model(model_dir)):
-        raise MgmoError(f"{output} is in the model's folder, and the model might be spoilt. Name another output file.")
+        raise MgmoError(
+            f"{output} is in the model's folder, and writing there could corrupt the model. Name another output file."
+        )
 
 # %% ../../nbs/library/commands/translating.ipynb #f85a6273
 def translate_command(
     model_dir: shared.Model,
     input: Annotated[
-        Path, Option("--input", "-i", help="One sentence a line, or a table; - is standard input.")
+        Path,
+        Option(
+            "--input",
+            "-i",
+            help="The file to translate: text with one sentence on each line, or a table. - means standard input.",
+        ),
     ] = Path("-"),
-    output: Annotated[Path, Option("--output", "-o", help="Written as UTF-8; - is standard output.")] = Path("-"),
+    output: Annotated[
+        Path, Option("--output", "-o", help="The file to write, in UTF-8. - means standard output.")
+    ] = Path("-"),
     beam: shared.Beam = 5,
     length_candidates: shared.LengthCandidates = 5,
     passes: shared.Passes = 1,
@@ -119,10 +128,10 @@ def translate_command(
     column: shared.Column = "",
     raw: shared.Raw = False,
     split_sentences: Annotated[
-        bool | None, Option(help="Translate each sentence of a line by itself.  [default: unless --raw]")
+        bool | None, Option(help="Translate each sentence of a line separately.  [default: on, unless --raw]")
     ] = None,
     protect: Annotated[
-        bool | None, Option(help="Carry numbers, addresses, marks and capitals through.  [default: unless --raw]")
+        bool | None, Option(help="Keep numbers, addresses, tags and capitals intact.  [default: on, unless --raw]")
     ] = None,
     nbest: Annotated[
         int | None, Option(metavar="N", help="Give up to N translations of each line, with scores.")
@@ -142,12 +151,10 @@ def translate_command(
     written = sys.stdout.fileno() if output == Path("-") else output
     inputs = [sys.stdin.fileno() if path == Path("-") else path for path in (input, score_reference) if path]
     if os.path.isfile(written) and any(_same_file(written, path) for path in inputs):
-        raise MgmoError("The output file is the input too, and its text would be spoilt. Name another output file.")
+        raise MgmoError("The output file is the input too, and its text would be lost. Name another output file.")
     _check_output(output, model_dir)
     if (nbest is not None) + bool(score_reference) + bool(split_sentences or protect) > 1:
-        raise MgmoError(
-            "--nbest and --score-reference take lines as they are, and each goes alone. Leave one option out."
-        )
+        raise MgmoError("--nbest and --score-reference cannot be combined with each other, or with text handling.")
     if input == score_reference == Path("-"):
         raise MgmoError("Standard input, -, can stand for one file only.")
     decoding = Decoding(beam=beam, length_candidates=length_candidates, passes=passes, length_ratio=length_ratio)
@@ -174,7 +181,9 @@ def translate_command(
 
 # %% ../../nbs/library/commands/translating.ipynb #e791d338
 def models_command(
-    name: Annotated[str | None, Argument(help="Show this model's card: a name, or a model folder.")] = None,
+    name: Annotated[
+        str | None, Argument(help="Show the card of this model, which is a name or a model folder.")
+    ] = None,
 ) -> None:
     "List the pretrained models that come with the package."
     if name and not (find_model(name) / "card.json").is_file():
@@ -186,8 +195,10 @@ def models_command(
 
 def export_command(
     model_dir: Annotated[Path, Argument(help="A model folder, or a name that `mgmo models` lists.")],
-    out_dir: Annotated[Path, Argument(help="A new folder.")],
-    int8: Annotated[bool, Option("--int8", help="Keep the weights in 8 bits: smaller and faster.")] = False,
+    out_dir: Annotated[Path, Argument(help="The folder to write. It must be new or empty.")],
+    int8: Annotated[
+        bool, Option("--int8", help="Quantize the model to 8 bits, which makes it smaller and faster.")
+    ] = False,
 ) -> None:
     "Convert a model for a faster engine. A CMLM or a CTC model goes to ONNX Runtime, and a teacher to CTranslate2."
     from mgmo_nb.inference.exporting import export_model

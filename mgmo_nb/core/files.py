@@ -106,7 +106,7 @@ def read_table(path: Path) -> "pd.DataFrame":
         if b"," not in content.partition(b"\n")[0]:
             raise MgmoError(
                 f"{path} is cut short, or a spreadsheet has saved it with semicolons or tabs in place of commas."
-                " Save it with commas, or run again to write it anew."
+                " Save it with commas, or run again to rewrite it."
             )
         return pd.read_csv(io.BytesIO(content), dtype=cast(Any, text), keep_default_na=False, na_values=[""])
     except (OSError, ValueError, EOFError, LZMAError) as error:

@@ -28,7 +28,7 @@ def load_plugin(path: str | Path) -> None:
     spec = spec_from_file_location(name, path)
     if spec is None or not path.is_file():
         raise MgmoError(
-            f"{path} is not a Python file. A plugin is a .py file that calls mgmo_nb.add_reward or its like."
+            f"{path} is not a Python file. A plugin is a .py file that calls mgmo_nb.add_reward or a similar function."
         )
     module = sys.modules[name] = module_from_spec(spec)
     exec(compile(path.read_bytes(), path, "exec"), vars(module))  # cached byte code could miss a quick edit

@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 
 from tqdm import tqdm
 
-from .messages import bars_hidden, progress_stream, say, seconds_of_silence
+from .messages import bars_hidden, progress_stream, say, seconds_of_silence, shorten_interruptions
 
 # %% ../../nbs/library/core/progress.ipynb #ec5697f9
 _INTERVAL = 15.0  # seconds between the lines of a log
@@ -43,6 +43,7 @@ class Meter:
         self.bar = tqdm(total=total, initial=done, file=progress_stream(), **options)  # type: ignore[call-overload]
 
     def __enter__(self) -> Self:
+        shorten_interruptions()
         if not self.bar.disable:
             _bars.append(self)
         return self
@@ -50,6 +51,7 @@ class Meter:
     def __exit__(self, *error: object) -> None:
         if self in _bars:
             _bars.remove(self)
+        self.bar.clear()  # a notebook would keep showing it after an interruption
         self.bar.close()
 
     def advance(self, count: int = 1) -> bool:
@@ -80,6 +82,7 @@ def metered(items: Iterable[_Item], name: str, total: int, unit: str) -> Iterato
 @contextmanager
 def working_on(task: str) -> Iterator[None]:
     "Inside, a line names the `task` whenever nothing else has been shown for a while."
+    shorten_interruptions()
     started = time.monotonic()
     ended = threading.Event()
 

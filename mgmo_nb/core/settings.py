@@ -56,6 +56,6 @@ class Settings(BaseModel):
         "The functions that these settings refer to by name, such as a reward."
         return []
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         "A checked copy with some values changed."
         return type(self)(**{**dict(self), **changes})

@@ -122,7 +122,7 @@ class OnnxBackend(_EngineBackend):
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1 if in_bulk else self.threads
-        options.enable_mem_pattern = False  # it would plan the memory anew for each shape
+        options.enable_mem_pattern = False  # it would plan the memory again for each shape
         options.log_severity_level = 3  # it warns of any optional input
         return onnxruntime.InferenceSession(self.folder / "model.onnx", options, ["CPUExecutionProvider"])
 

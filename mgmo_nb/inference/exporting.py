@@ -69,7 +69,9 @@ def _compared(translator: Translator, folder: Path) -> tuple[float, float]:
     both = translator, Translator.load(folder, "cpu")
     ours, theirs = ([ids for ids, _ in x.generate(sources, Decoding(beam=1))] for x in both)
     scores = [translator.backend.mean_score(sources, [ids[:longest] for ids in side]) for side in (ours, theirs)]
-    return fmean(a == b for a, b in zip(ours, theirs, strict=True)), float(np.nanmean(np.subtract(*scores)))
+    return fmean(a == b for a, b in zip(ours, theirs, strict=True)), float(
+        np.nanmean(np.subtract(scores[0], scores[1]))
+    )
 
 
 def write_checked(translator: Translator, scratch: Path, int8: bool) -> Path:
@@ -114,7 +116,7 @@ def export_model(model_dir: Path, folder: Path, int8: bool = False) -> None:
     if translator.model.kind not in _EXPORTERS:
         raise MgmoError(f"{model_dir} is a {translator.model.kind} model. A teacher, cmlm or ctc can be exported.")
     if folder.is_file() or any(folder.glob("*")):
-        raise MgmoError(f"{folder} is in the way. Name a new or an empty folder.")
+        raise MgmoError(f"{folder} is not empty. Name a new or an empty folder.")
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
     scratch = folder.with_name(f".export-{uuid4().hex}")  # beside it, for the rename

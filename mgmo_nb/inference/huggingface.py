@@ -34,10 +34,10 @@ from ..training.hardware import choose_device
 class HuggingFaceSettings(Settings):
     "For a `run.teacher_model` from Hugging Face."
 
-    prefix: str = setting("", "Put before each source; T5's own is found in its config.")
+    prefix: str = setting("", "Text to put before each source. For T5, it is read from the model's config.")
     source_code: str = setting("", "The model's code for the source language, such as `eng_Latn`.")
-    target_code: str = setting("", "The same for the target language.")
-    revision: str = setting("", "A branch or commit on the Hub; by default the newest.")
+    target_code: str = setting("", "The model's code for the target language.")
+    revision: str = setting("", "The model's branch or commit on the Hub. By default it is the newest.")
 
 
 def is_huggingface(name: str) -> bool:
@@ -125,13 +125,13 @@ def check_huggingface(name: str, settings: HuggingFaceSettings, about: ModelMeta
 
             config_file = hf_hub_download(name.removeprefix("hf:"), "config.json", revision=settings.revision or None)
             version = Path(config_file).parent.name  # the commit
-            settings = settings.but(revision=version)
+            settings = settings.replace(revision=version)
     if not settings.prefix and (tasks := getattr(config, "task_specific_params", None)):
         prefixes = {task: own["prefix"] for task, own in tasks.items() if "translation" in task and "prefix" in own}
         task = f"translation_{base_language(about.source)}_to_{base_language(about.target)}"
         if prefixes and task not in prefixes:
             raise MgmoError(f"{name} knows only {', '.join(prefixes)}. If it can do more, set huggingface.prefix.")
-        settings = settings.but(prefix=prefixes.get(task, "").strip())
+        settings = settings.replace(prefix=prefixes.get(task, "").strip())
     _check_direction(name, _Words(name, settings).theirs, settings, about)
     return HuggingFaceModel(
         name, settings, f"{version} {settings.prefix} {settings.source_code} {settings.target_code}"
@@ -177,7 +177,7 @@ class _Words:
             for key, code in [("source_code", settings.source_code), ("target_code", settings.target_code)]:
                 if code not in codes:
                     raise MgmoError(
-                        f"{name} has many languages, and {code!r} is not one's code. Set huggingface.{key}."
+                        f"{name} has many languages, and {code!r} is not the code of one. Set huggingface.{key}."
                         f" {suggest(code, codes) if code else ''}".strip()
                     )
             theirs.src_lang = settings.source_code

@@ -94,9 +94,7 @@ def load_model(folder: Path) -> tuple[Transformer, Tokenizer, ModelMetadata]:
     if is_export(folder):
         raise MgmoError(f"{folder} is an export, which can only translate. Name the model that it was made from.")
     if (folder / "huggingface.json").is_file() or is_huggingface(str(folder)):
-        raise MgmoError(
-            f"{folder} is a model from Hugging Face. It can be a run.teacher_model, and nothing else of ours."
-        )
+        raise MgmoError(f"{folder} is a model from Hugging Face. Use it as run.teacher_model or monolingual_model.")
     for name in ("config.json", "tokenizer.model", "model.safetensors"):
         if not (folder / name).is_file():
             raise MgmoError(

@@ -36,13 +36,16 @@ def card_markdown(source: str, target: str, facts: Mapping[str, str]) -> str:
 # %% ../../nbs/library/inference/pretrained.ipynb #c35e9841
 def _fetch(repository: str, file: str, revision: str | None) -> Path | None:
     "Nothing, if the repository has no such file."
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
         return Path(hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # the client's errors are its HTTP library's, which changes with its version
         if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
             return None
+        is_offline = isinstance(error, errors.LocalEntryNotFoundError)
+        if is_offline and try_to_load_from_cache(repository, file, revision=revision) is not None:
+            return None  # the cache remembers that there is no such file
         raise MgmoError(
             f"Could not download hf:{repository} ({type(error).__name__}). Check the name and the connection;"
             " a private model needs `hf auth login`."
@@ -56,6 +59,8 @@ def download_ours(name: str) -> Path | None:
     first = _fetch(repository, "config.json", revision or None)
     if first and "tokenizer_sha256" in read_json(first):
         files = ["tokenizer.model", "model.safetensors", "shortlist.safetensors"]
+    elif first and "model_type" in read_json(first):  # it is a model of the transformers library
+        return None
     elif first := _fetch(repository, "export.json", revision or None):
         files = [Path(file).name for file in read_json(first).get("sha256", {})]
     else:

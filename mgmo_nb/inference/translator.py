@@ -38,16 +38,16 @@ _decoding = lru_cache(64, typed=True)(Decoding)
 @lru_cache(64)
 def _with_defaults(decoding: Decoding, **defaults: float) -> Decoding:
     "The options, with these values for those that are 0."
-    return decoding.but(**{name: getattr(decoding, name) or value for name, value in defaults.items()})
+    return decoding.replace(**{name: getattr(decoding, name) or value for name, value in defaults.items()})
 
 
 class LoadedModel:
     "A model with its tokenizer. The `model` is a `Transformer`, or any `Backend`."
 
-    def __init__(self, model: Any, tokenizer: Tokenizer, about: ModelMetadata) -> None:
+    def __init__(self, model: Any, tokenizer: Tokenizer, about: ModelMetadata | None = None) -> None:
         self._model = model
         self.tokenizer = tokenizer
-        self.about = about
+        self.about = about or ModelMetadata(source="source", target="target")  # the languages are not known
 
     @property
     def model(self) -> Any:
@@ -203,8 +203,8 @@ def _nbest(
         raise MgmoError(
             f"Line {line} has over {model.backend.max_tokens} tokens, too many for an n-best list. Split it."
         )
-    decoding = decoding.but(length_ratio=decoding.length_ratio or model.about.length_ratio)
-    widest = decoding.but(beam=max(n, decoding.beam), length_candidates=max(n, decoding.length_candidates))
+    decoding = decoding.replace(length_ratio=decoding.length_ratio or model.about.length_ratio)
+    widest = decoding.replace(beam=max(n, decoding.beam), length_candidates=max(n, decoding.length_candidates))
     lists: list[list[Scored]] = [[] for _ in sources]
     for group in group_by_length(lengths, np.flatnonzero(lengths), model.backend.batch_tokens(widest)):
         for row, found in zip(group, model.backend.candidates([sources[k] for k in group], decoding, n), strict=True):
@@ -243,9 +243,9 @@ def _is_cpu(device: Any) -> bool:
         return str(device) == "cpu"
     if not (shutil.which("nvidia-smi") or os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/kfd")):
         return True
-    import torch
+    from mgmo_nb.training.hardware import choose_device
 
-    return not torch.cuda.is_available()
+    return choose_device("auto").type == "cpu"
 
 
 def _open(folder: Path, device: Any, engine: str) -> tuple[Any, Tokenizer, ModelMetadata]:

@@ -58,7 +58,14 @@ def _ngram_counts(hyp: Tensor, ref: Tensor, max_n: int, pad_id: int = PAD) -> tu
 
 # %% ../../nbs/library/metrics/rewards.ipynb #2695bc35
 def gleu(hyp: Tensor, ref: Tensor, max_n: int = 6, pad_id: int = 0) -> Tensor:
-    "Sentence GLEU of each row of two right-padded id matrices, `[N, T]` and `[N, S]`."
+    """The GLEU of each hypothesis against its reference, from 0 to 1.
+
+    `hyp` is `[N, T]` and `ref` is `[N, S]`, or both have the same several dimensions in place of `N`.
+    `pad_id` is padding, and so is every negative id, such as Hugging Face's -100.
+    """
+    if hyp.dim() > 2 and hyp.shape[:-1] == ref.shape[:-1]:
+        return gleu(hyp.flatten(0, -2), ref.flatten(0, -2), max_n, pad_id).view(hyp.shape[:-1])
+    hyp, ref = (ids.where(ids >= 0, pad_id) for ids in (hyp, ref))
     matches, in_hyp, in_ref = (counts.sum(1) for counts in _ngram_counts(hyp, ref, max_n, pad_id))
     return matches / in_hyp.maximum(in_ref).clamp(min=1)
 

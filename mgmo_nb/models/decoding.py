@@ -14,17 +14,24 @@ from ..core.settings import Settings, setting
 class Decoding(Settings):
     "How to search for a translation."
 
-    beam: int = setting(5, "The teacher's beam; 1 is greedy search.", ge=1, le=100)
-    length_candidates: int = setting(5, "Lengths that a CMLM tries.", ge=1, le=100)
-    passes: int = setting(1, "Passes of mask-predict; 1 is one-pass decoding.", ge=1, le=1000)
+    beam: int = setting(5, "The beam size of an autoregressive model. 1 means greedy search.", ge=1, le=100)
+    length_candidates: int = setting(5, "The number of output lengths that a CMLM tries.", ge=1, le=100)
+    passes: int = setting(
+        1, "The number of mask-predict iterations of a CMLM. 1 means decoding in one pass.", ge=1, le=1000
+    )
     adjacent_lengths: bool = setting(
-        False, "A CMLM tries the likeliest length and its neighbours, not the likeliest few."
+        False,
+        "If true, a CMLM tries the likeliest length and its neighbours. If false, it tries the likeliest lengths.",
     )
     length_weight: float = setting(
-        0.0, "A CMLM ranks by (Σ log p(token) + this × log p(length)) / length.", ge=0, le=100
+        0.0, "The weight of a length's own log-probability, when a CMLM chooses among its candidates.", ge=0, le=100
     )
     length_ratio: float = setting(
-        0.0, "Scales a non-autoregressive output's length; 0 takes the model's own.", ge=0, le=4
+        0.0,
+        "A factor on the length of a non-autoregressive model's output. 0 means the factor that is stored"
+        " with the model.",
+        ge=0,
+        le=4,
     )
 
 # %% ../../nbs/library/models/decoding.ipynb #43514446

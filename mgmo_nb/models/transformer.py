@@ -26,15 +26,17 @@ from ..text.tokenizer import FIRST_TOKEN, PAD
 
 # %% ../../nbs/library/models/transformer.ipynb #9e364049
 class ModelSettings(Settings):
-    "The size of the teacher and of the non-autoregressive model."
+    "The size of a Transformer. In a recipe, it is that of the teacher and of its students."
 
-    width: int = setting(128, "Size of each position's state.", ge=8, le=8192, multiple_of=2)
-    heads: int = setting(4, "Attention heads; must divide the width.", ge=1, validate_default=True)
-    feed_forward: int = setting(384, "Hidden size of the feed-forward blocks.", ge=1, le=65_536)
-    encoder_layers: int = setting(3, "Layers that read the source.", ge=1, le=100)
-    decoder_layers: int = setting(3, "Layers that write the target.", ge=1, le=100)
-    source_end: bool = setting(False, "Autoregressive models read an end token after the source.")
-    convolution: int = setting(0, "If not 0, a CTC model mixes so many neighbours before each layer.", ge=0, le=15)
+    width: int = setting(128, "The hidden size of the Transformer (`d_model`).", ge=8, le=8192, multiple_of=2)
+    heads: int = setting(4, "The number of attention heads. It must divide the width.", ge=1, validate_default=True)
+    feed_forward: int = setting(384, "The hidden size of the feed-forward blocks.", ge=1, le=65_536)
+    encoder_layers: int = setting(3, "The number of encoder layers.", ge=1, le=100)
+    decoder_layers: int = setting(3, "The number of decoder layers.", ge=1, le=100)
+    source_end: bool = setting(False, "Add an end token to the source, in autoregressive models.")
+    convolution: int = setting(
+        0, "If not 0, a CTC model has a depthwise convolution of this kernel size before each layer.", ge=0, le=15
+    )
 
     @field_validator("heads")
     @classmethod
@@ -69,7 +71,7 @@ class Attention(nn.Module):
         self.key_value = Linear(width, 2 * width)
         self.out = Linear(width, width)
 
-    def remember(self, x: Tensor) -> Tensor:
+    def project_kv(self, x: Tensor) -> Tensor:
         "Keys and values of `[B, S, D]` states, as `[B, 2, heads, S, D / heads]`."
         return self.key_value(x).unflatten(-1, (2, self.heads, -1)).permute(0, 2, 3, 1, 4)
 
@@ -128,7 +130,7 @@ class Layer(nn.Module):
         if self.convolution and bias is not None:
             x = self.convolution(x, real=bias[:, 0, 0] == 0)
         normed = self.own_norm(x)
-        memory = self.own.remember(normed)
+        memory = self.own.project_kv(normed)
         if past is not None:
             memory = torch.cat([past, memory], dim=3)
         x = x + self.dropout(self.own(normed, memory, bias))
@@ -258,7 +260,7 @@ class Transformer(TokenModel):
         for layer in self.encoder:
             x, _ = layer(x, bias)
         states = self.encoder_norm(x)
-        return Encoded(states, real, [layer.get_submodule("cross").remember(states) for layer in self.decoder])  # type: ignore[operator]
+        return Encoded(states, real, [layer.get_submodule("cross").project_kv(states) for layer in self.decoder])  # type: ignore[operator]
 
     def run_decoder(
         self, x: Tensor, bias: Tensor | None, encoded: Encoded, cache: dict[int, Tensor] | None = None

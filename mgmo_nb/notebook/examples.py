@@ -11,7 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from ..core.files import read_json
 from ..data import Batch
+from ..inference.model_folder import KINDS
 from ..inference.translator import RANKING_LENGTH_WEIGHT, Translator
 from ..metrics.scores import corpus_bleu
 from ..models.decoding import Decoding, collapse_repeats
@@ -19,7 +21,7 @@ from ..models.metadata import ModelMetadata
 from ..models.transformer import Transformer
 from .tokens import Html, panel, token_line
 from ..report.results import Results
-from ..runs.request import Request, built, plan_of
+from ..runs.request import Request, plan_of, run_missing_stages
 from ..stages.back_translation import BackTranslationStart
 from ..stages.preparation import PreparedData
 from ..systems.back_translation import back_translation_start
@@ -42,6 +44,7 @@ class Examples:
     translators: dict[str, Translator]
     sources: list[str]
     references: list[str]
+    notes: Sequence[str] = ()  # on models that could not be opened
 
     def batch(self, sentences: int) -> Batch:
         "The first pairs, as ids."
@@ -64,6 +67,7 @@ class Examples:
             (line,) = translator.translate([sentence], hints=False)
             if line != translator.tokenizer.decode(token for t, token in enumerate(ids) if t not in struck):
                 lines.append(panel(f"→ {line}").markup)
+        lines += [panel(note).markup for note in self.notes]
         return panel(sentence, *lines) if sentence.strip() else panel("Type a sentence.")
 
 
@@ -77,21 +81,26 @@ def pretrained_examples(*systems: str) -> Examples:
 def examples_of(results: Results) -> Examples:
     "The first seed of each of a run's systems."
     folders = {system: results.folder / "models" / system for system in results.decodings}
-    translators = {
-        name: Translator.load(x, "cpu", engine="torch") for name, x in folders.items() if (x / "config.json").is_file()
-    }
+    translators, notes = {}, []
+    for name, folder in folders.items():
+        if not (folder / "config.json").is_file():
+            continue
+        if (kind := read_json(folder / "config.json").get("kind")) in KINDS:
+            translators[name] = Translator.load(folder, "cpu", engine="torch")
+        else:
+            notes.append(f"{name} is a model of your own kind, {kind}. To see it here, call mgmo_nb.load_plugin first.")
     sources, references = (
         list(read_lines(results.folder / f"valid.{language}"))
         for language in (results.manifest.source, results.manifest.target)
     )
-    return Examples(translators, sources, references)
+    return Examples(translators, sources, references, notes)
 
 # %% ../../nbs/library/notebook/examples.ipynb #4aa2f5c5
 def toy_examples(*systems: str) -> Examples:
     "The toy recipe's `systems`, trained now if they have not been."
     request = Request("toy", changes={"run.systems": systems})
     plan = plan_of(request)
-    folders = built(request, plan, [model.stage for model in plan.models])
+    folders = run_missing_stages(request, plan, [model.stage for model in plan.models])
     translators = {
         system: Translator.load(folder / plan.direction, "cpu", engine="torch")
         for system, folder in zip(systems, folders, strict=True)
@@ -105,7 +114,7 @@ class ToyCorpus:
     def __init__(self) -> None:
         request = Request("toy")
         plan = plan_of(request)
-        data = PreparedData(*built(request, plan, [plan.data]))
+        data = PreparedData(*run_missing_stages(request, plan, [plan.data]))
         self.tokenizer = data.tokenizer
         self.store = TokenStore(data.folder)
         self.sources, self.references = map(list, zip(*plan.corpus.valid[:200], strict=True))
@@ -127,4 +136,4 @@ def toy_bt_start() -> BackTranslationStart:
     "What the toy-bt recipe's fine-tuning starts from, trained now if it has not been."
     request = Request("toy-bt")
     plan = plan_of(request)
-    return BackTranslationStart.load(*built(request, plan, back_translation_start(plan)))
+    return BackTranslationStart.load(*run_missing_stages(request, plan, back_translation_start(plan)))

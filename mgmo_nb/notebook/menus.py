@@ -72,11 +72,13 @@ class Menus:
     def opener(self) -> Explorer:
         "A box for `open`, which suggests the workspace's finished runs."
         finished = sorted(path.parent.name for path in find_workspace().runs_dir.glob("*/run.json"))
-        return Explorer(self.open, folder=text_box("open", [""], finished))
+        box = Explorer(self.open, folder=text_box("open", [""], finished))
+        box.redraws_on_enter = True  # the folder may have changed
+        return box
 
 # %% ../../nbs/library/notebook/menus.ipynb #a3b934c2
 @cache
-def menus_of(folder: str) -> Menus:
+def menus_of(folder: str | Path) -> Menus:
     "The same `Menus` each time, so that a cell which is run again still reaches the figures below it."
     return Menus(folder)
 

@@ -30,22 +30,22 @@ def plot_lines(table: pd.DataFrame, x: str, y: str) -> Plot:
 # %% ../../nbs/library/notebook/plots.ipynb #919eccc4
 @themed()
 def plot_alternatives(table: pd.DataFrame) -> Plot:
-    "For each `position`, a stack of its `token`s, each as tall as its `probability`."
-    width = min(10, 1 + 0.82 * table.position.nunique())
-    plot = Plot(width, 3.4, "For each position, its likeliest tokens, stacked by probability.")
+    "For each `position`, a row of its `token`s, each as wide as its `probability`."
+    plot = Plot(WIDTH, 0.7 + 0.29 * table.position.nunique(), "For each position, its likeliest tokens by probability.")
     axes = plot.subplots()
     table = table.sort_values(["position", "probability"], ascending=[True, False])
-    tops = table.groupby("position").probability.cumsum()
+    ends = table.groupby("position").probability.cumsum()
     ranks = table.groupby("position").cumcount()
-    boxes = zip(table.position, table.token, table.probability, tops, ranks, strict=True)
-    for position, token, height, top, rank in boxes:
-        axes.bar(position, height, 0.95, top - height, color="#d5e5f0" if rank else BLUE, edgecolor="white")
-        if height >= 0.055:
-            label = token.removeprefix("▁") or token
-            axes.text(position, top - height / 2, label, ha="center", va="center", size=9, c="k" if rank else "w")
-    axes.set(xlabel="position", ylabel="probability", ylim=(0, 1), xticks=table.position.unique())
-    axes.margins(x=0.01)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    boxes = zip(table.position, table.token, table.probability, ends, ranks, strict=True)
+    for position, token, width, end, rank in boxes:
+        axes.barh(position, width, 0.92, end - width, color="#d5e5f0" if rank else BLUE, edgecolor="white")
+        label = token.removeprefix("▁") or token
+        if width >= 0.016 * len(label):
+            axes.text(end - width / 2, position, label, ha="center", va="center", size=8.5, c="k" if rank else "w")
+    axes.set(ylabel="position", xlabel="probability", xlim=(0, 1), yticks=table.position.unique())
+    axes.margins(y=0.01)
+    axes.invert_yaxis()
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
     return plot
 
 

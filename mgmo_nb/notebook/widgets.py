@@ -99,6 +99,8 @@ _STILL_OR_LIVE = """<style>
 class Explorer(ipywidgets.VBox):
     "Shows `draw(**values)`, with a control for each value."
 
+    redraws_on_enter = False
+
     def __init__(self, draw: Callable[..., Html | Figure], **controls: Control) -> None:
         self._draw = draw
         self._controls = controls
@@ -107,6 +109,7 @@ class Explorer(ipywidgets.VBox):
         self._first = {name: widget.value for name, widget in self.controls.items()}
         for widget in self.controls.values():
             widget.observe(self._update, "value")
+            widget.on_msg(self._on_message)
         super().__init__([ipywidgets.HBox(list(self.controls.values()), layout={"flex_flow": "wrap"}), self.view])
         self.add_class("mgmo-live")
         self._update()
@@ -119,6 +122,11 @@ class Explorer(ipywidgets.VBox):
             look = "white-space:pre-wrap;line-height:1.4;padding:.5em;background:rgba(213,94,0,.2)"
             self.view.value = f'<pre role="alert" style="{look}">{type(error).__name__}: {escape(str(error))}</pre>'
             raise
+
+    def _on_message(self, _widget: object, content: Mapping[str, Any], _buffers: object) -> None:
+        "A text box sends this on Enter, even if its text is the same as before."
+        if content.get("event") == "submit" and self.redraws_on_enter:
+            self._update()
 
     def reset(self) -> None:
         "Move each control back to its first value."

@@ -7,7 +7,6 @@ __all__ = ['best_order', 'OaXELoss']
 
 # %% ../../nbs/library/objectives/oaxe.ipynb #9e37101e
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from ..data import Batch
@@ -19,6 +18,8 @@ from ..text.tokenizer import MASK, PAD
 @torch.no_grad()
 def best_order(log_probs: Tensor, target: Tensor) -> Tensor:
     "The `[B, T]` target's tokens, in the order that the `[B, T, V]` log-probabilities like best."
+    from scipy.optimize import linear_sum_assignment  # here, since it is slow to import
+
     table = log_probs.gather(2, target[:, None].expand(-1, target.shape[1], -1))  # [B, slot, token]
     tables = table.nan_to_num(-1e4, neginf=-1e4).cpu().numpy()
     ordered = target.cpu().numpy().copy()

@@ -133,7 +133,7 @@ _CRT = [
     _Claim("… through CRT", "none: our control", _between("e2e_crt", "bt_as_kl")),
     _Claim("A small λ is needed", "argued; shown for Gumbel-softmax", _swept("bt.lam", "0.0005", "1")),
     _Claim("Plain Gumbel-softmax collapses", "Table 2", _between("bilingual", "e2e_gst")),
-    _Claim("A small λ mends Gumbel-softmax", "Table 2", _between("e2e_gst_lambda", "e2e_gst")),
+    _Claim("A small λ fixes Gumbel-softmax", "Table 2", _between("e2e_gst_lambda", "e2e_gst")),
     _Claim("Flexible output adds to that", "Table 2", _between("e2e_gst_lambda_fo", "e2e_gst_lambda")),
     _Claim("With both it does about as well as CRT", "Table 2", _between("e2e_gst_lambda_fo", "e2e_crt"), _ALIKE),
     _Claim("CRT is faster", "stated", _TIME),

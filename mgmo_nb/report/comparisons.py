@@ -84,9 +84,7 @@ def plot_by_length(table: pd.DataFrame) -> Plot:
     "Each `system`'s `bleu`, from `low` to `high`, in each `bucket`, which holds so many `sentences`."
     buckets = table.drop_duplicates("bucket")
     colours = system_colours(table.system)
-    plot = Plot(
-        max(WIDTH, 0.6 + 0.55 * len(buckets)), 3.9, "BLEU by the length of the reference, with a line for each system."
-    )
+    plot = Plot(WIDTH, 3.9, "BLEU by the length of the reference, with a line for each system.")
     axes = plot.subplots()
     for n, ((system, colour), marker) in enumerate(zip(colours.items(), cycle(MARKERS))):
         own = table[table.system == system]
@@ -95,8 +93,10 @@ def plot_by_length(table: pd.DataFrame) -> Plot:
         axes.plot(
             x, own.bleu.where(own.low.notna()), marker=marker, color=colour, linewidth=1, markersize=4, label=system
         )
-    labels = [f"{bucket}\n({count:,})" for bucket, count in zip(buckets.bucket, buckets.sentences, strict=True)]
-    axes.set_xticks(range(len(buckets)), labels)
+    is_crowded = len(buckets) > 7
+    gap = " " if is_crowded else "\n"
+    labels = [f"{bucket}{gap}({count:,})" for bucket, count in zip(buckets.bucket, buckets.sentences, strict=True)]
+    axes.set_xticks(range(len(buckets)), labels, rotation=90 * is_crowded)
     axes.set(xlabel="words in the reference (and number of sentences)", ylabel="BLEU, 95 % interval")
     axes.set_xlim(-0.5, len(buckets) - 0.5)
     plot.legend(axes.lines, list(colours), loc="outside upper left", ncols=4)

@@ -22,9 +22,9 @@ from .figure import WIDTH, Plot, system_colours, themed
 def plot_curves(curves: pd.DataFrame) -> Plot:
     "A column for each `system` and a line for each `seed`: above, its reward or loss; below, validation BLEU."
     colours = system_colours(curves.system)
-    bands = math.ceil(len(colours) / 5)
+    bands = math.ceil(len(colours) / 2)
     width = math.ceil(len(colours) / bands)
-    plot = Plot(max(4.4, 2.1 * width), 4.2 * bands, f"Training and validation curves of {', '.join(colours)}.")
+    plot = Plot(WIDTH, 3.6 * bands, f"Training and validation curves of {', '.join(colours)}.")
     grid = plot.add_gridspec(2 * bands, width)
     for n, (system, colour) in enumerate(colours.items()):
         top = plot.add_subplot(grid[n // width * 2, n % width])

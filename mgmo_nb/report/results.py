@@ -76,7 +76,7 @@ class _ResultFiles:
             return path  # its reader refuses it
         content = path.read_bytes()
         if not content.endswith(b"\n") or content.count(b"\n") < self.manifest.lines.get(name, 0):
-            raise MgmoError(f"{path} is cut short. Run the same `mgmo run` again, which writes it anew.")
+            raise MgmoError(f"{path} is cut short. Run the same `mgmo run` again, which rewrites it.")
         return path
 
     def table(self, name: str) -> pd.DataFrame:

@@ -34,7 +34,7 @@ def plot_speed(table: pd.DataFrame) -> Plot:
             is_far = row.ratio_high**1.5 > table.ratio_high.max()  # then there is more room on its left
             (x, shift, side) = (row.ratio_low, -7, "right") if is_far else (row.ratio_high, 7, "left")
             text = axes.annotate(label, (x, y), (shift, 0), textcoords="offset points", ha=side, va="center", size=8)
-            text.set_bbox({"color": "white", "pad": 0})  # over the yardstick's line
+            text.set_bbox({"color": "white", "pad": 0})  # over the baseline's line
         axes.set_yticks(range(len(rows)), rows.form)
         axes.set_title(str(work), loc="right", weight="bold")
         axes.set(xscale="log", ylim=(len(rows) - 0.4, -0.6))

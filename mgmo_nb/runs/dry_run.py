@@ -46,11 +46,11 @@ def _every(step: int, read: Callable[[], Iterable[Any]]) -> list[Any]:
     return list(islice(read(), 0, None, step))
 
 
-def _rehearsed_tokens(training: TrainingSettings, device: str) -> int:
+def _trial_tokens(training: TrainingSettings, device: str) -> int:
     return min(training.tokens, _MOST_CPU_TOKENS) if device == "cpu" else training.tokens
 
 
-def _rehearsal(plan: Plan, device: str, tokens: float) -> Plan:
+def _trial_plan(plan: Plan, device: str, tokens: float) -> Plan:
     recipe, corpus = plan.recipe, plan.corpus
     wanted = _TOKENS_TO_FILL_A_SUBWORD * max(4000, recipe.tokenizer.vocab_size)
     step = max(1, int(tokens / wanted))
@@ -70,18 +70,18 @@ def _rehearsal(plan: Plan, device: str, tokens: float) -> Plan:
     updates = _UPDATES[device]
     short = {"updates": updates, "epochs": 0, "validate_every": updates, "patience": 0, "as_long_as": ""}
     sections: dict[str, Any] = {
-        name: x.but(**short, more_updates=[updates] * bool(x.more_updates), tokens=_rehearsed_tokens(x, device))
+        name: x.replace(**short, more_updates=[updates] * bool(x.more_updates), tokens=_trial_tokens(x, device))
         for name, x in vars(recipe).items()
         if isinstance(x, TrainingSettings)
     }
-    sections["distill"] = recipe.distill.but(share=min(1, _TRANSLATIONS[device] / size))
-    sections["augmentation"] = recipe.augmentation.but(share=0)
-    sections["run"] = recipe.run.but(seeds=recipe.run.seeds[:1])
+    sections["distill"] = recipe.distill.replace(share=min(1, _TRANSLATIONS[device] / size))
+    sections["augmentation"] = recipe.augmentation.replace(share=0)
+    sections["run"] = recipe.run.replace(seeds=recipe.run.seeds[:1])
     return replace(plan, recipe=recipe.replace(**sections), corpus=sample)
 
 
 def _kind(stage: Stage) -> str:
-    "The same for every seed, and in the rehearsal."
+    "The same for every seed, and in the trial run."
     name = re.sub(r"^trial\.|\.seed\d+$", "", stage.name)
     return name + "+" * ("previous" in stage.inputs)
 
@@ -90,10 +90,10 @@ def _is_timed(stage: Stage) -> bool:
     return "training" in stage.inputs or "beam" in stage.inputs
 
 
-def _rehearse(plan: Plan, kinds: set[str], cache: StageCache, tokens: float) -> dict[str, Mapping[str, Any]]:
+def _run_trial(plan: Plan, kinds: set[str], cache: StageCache, tokens: float) -> dict[str, Mapping[str, Any]]:
     "The record of each kind of stage."
     records: dict[str, Mapping[str, Any]] = {}
-    stages = in_order(model.stage for model in _rehearsal(plan, cache.device.type, tokens).models)
+    stages = in_order(model.stage for model in _trial_plan(plan, cache.device.type, tokens).models)
     for stage in in_order(stage for stage in stages if _kind(stage) in kinds):
         if not cache.finished(stage):
             say(f"Trying {stage.name}.")
@@ -120,7 +120,7 @@ def _forecast(stage: Stage, record: Mapping[str, Any], sizes: Mapping[str, int],
         share = 1 if "language" in inputs else inputs.get("share", 1)
         return {"seconds": _rows(stage, sizes) * share * record["seconds_a_sentence"]}
     examples = sizes["pairs"] + sizes[inputs["language"]] if "language" in inputs else _rows(stage, sizes)
-    larger = inputs["training"].tokens / _rehearsed_tokens(inputs["training"], device)
+    larger = inputs["training"].tokens / _trial_tokens(inputs["training"], device)
     batches = max(1, round(record["batches"] * examples / record["examples"] / larger))
     updates = inputs["training"].in_updates(batches).updates
     if "size" in inputs and not {"previous", "language"} & set(inputs):
@@ -133,7 +133,7 @@ def _rows_of(plan: Plan, stages: Sequence[Stage], cache: StageCache, scratch: St
     "A row for each of the plan's `stages`."
     device, folder = cache.device.type, cache.run_dir / "stages"
     kinds = {_kind(stage) for stage in stages if _is_timed(stage) and not cache.finished(stage)}
-    records = _rehearse(plan, kinds, scratch, estimated_tokens(plan.corpus)) if kinds else {}
+    records = _run_trial(plan, kinds, scratch, estimated_tokens(plan.corpus)) if kinds else {}
     sizes = {language: sum(1 for _ in read()) for language, read in plan.corpus.monolingual.items()}
     sizes["pairs"] = plan.corpus.size
     expected: dict[str, StageEntry] = {}  # each stage's entry, with the time that its updates took or will take

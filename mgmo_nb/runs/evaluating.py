@@ -58,7 +58,8 @@ def evaluate_models(
     for name in names:
         if abouts[name].direction != about.direction:
             raise MgmoError(
-                f"{names[0]} translates {about.direction}, but {name} {abouts[name].direction}. Name one kind."
+                f"{names[0]} translates {about.direction}, but {name} {abouts[name].direction}."
+                " Name models of one direction."
             )
     if [source, *references].count(Path("-")) > 1:
         raise MgmoError("Standard input, -, can stand for one file only.")

@@ -85,4 +85,4 @@ def store_inputs(recipe: str | Path, changes: Mapping[str, Any], run_dir: Path) 
 def located(data: DataSettings, run_dir: Path) -> DataSettings:
     "The settings, with `run_dir` in place of `{run}`."
     names = {key: name for key in _SIDES if (name := getattr(data, key)).startswith(_RUN)}
-    return data.but(**{key: str(run_dir / name.removeprefix(_RUN)) for key, name in names.items()})
+    return data.replace(**{key: str(run_dir / name.removeprefix(_RUN)) for key, name in names.items()})

@@ -69,7 +69,7 @@ def published_manifest(folder: Path) -> Manifest | None:
     "The manifest of the results in a run folder or a record, if there are any."
     manifest = Manifest.read(folder / "run.json")
     if manifest and manifest.format == 1:
-        with suppress(MgmoError):  # a run writes damaged tables anew
+        with suppress(MgmoError):  # a run writes damaged tables again
             manifest.models = _old_models(folder, manifest.direction)
     return manifest
 
@@ -176,7 +176,7 @@ def _plans_with_old_test_sets(plan: Plan, run_dir: Path, data: DataSettings, dat
             theirs = {"test": f"{path},{path.with_suffix('.target')}", "test_pairs": 0, "test_references": ""}
             encoding = f"test.source:utf-8, test.target:utf-8, {data.encoding}"
             with suppress(MgmoError):
-                then = data.but(**theirs, more_tests="", encoding=encoding)
+                then = data.replace(**theirs, more_tests="", encoding=encoding)
                 yield replace(plan, corpus=open_corpus(then, data_dir, format_1=True))
 
 

@@ -23,7 +23,7 @@ def load_recipe(
 ) -> Recipe:
     "A built-in recipe or a file, with `changes` made and every budget of training multiplied by `scale`."
     if not 0 < scale < math.inf:
-        raise MgmoError(f"The scale must be above 0, not {scale}. A scale of 0.05 rehearses a recipe.")
+        raise MgmoError(f"The scale must be above 0, not {scale}. Use 0.05 for a smoke test.")
     known = all_sections()
     sections = read_sections(recipe, changes, known, context or Context())
     checked = {}
@@ -34,8 +34,8 @@ def load_recipe(
             raise MgmoError(f"{section}.{error}") from None
         if isinstance(settings, TrainingSettings):
             updates, *more = (max(1, round(count * scale)) for count in (settings.updates, *settings.more_updates))
-            settings = settings.but(updates=updates, more_updates=more, epochs=settings.epochs * scale)
+            settings = settings.replace(updates=updates, more_updates=more, epochs=settings.epochs * scale)
         if isinstance(settings, DistillSettings):
-            settings = settings.but(share=min(1, settings.share * scale))
+            settings = settings.replace(share=min(1, settings.share * scale))
         checked[section] = settings
     return Recipe(**checked)

@@ -130,7 +130,7 @@ Mode = Literal["new", "overwrite", "add"]
 
 
 def check_record(folder: Path, recipe: Callable[[], Recipe], mode: Mode) -> None:
-    "Refuse, before any training, a folder that we would spoil. The `recipe` is asked for only if it must be compared."
+    "Raise an error, before any training, for a folder that we would overwrite. `recipe` is called only if needed."
     if folder.is_file() or (folder / "stages").exists():
         raise MgmoError(f"{folder} cannot hold a record: it is a file or a run folder. Name a folder of its own.")
     names = ["run.json", "recipe.ini", "stages.csv", *(f"{table}.csv" for table in _TABLES)]
@@ -154,7 +154,7 @@ def write_record(results: Results, folder: Path, mode: Mode) -> None:
         manifest.added.append(_origin(results))
         old = _recipe(record).run
         recipe = recipe.replace(
-            run=old.but(systems=old.systems + recipe.run.systems, seeds=old.seeds + recipe.run.seeds)
+            run=old.replace(systems=old.systems + recipe.run.systems, seeds=old.seeds + recipe.run.seeds)
         )
     else:
         parts = [(results, {model: model[1] for model in _models(results)})]

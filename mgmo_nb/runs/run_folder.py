@@ -6,13 +6,17 @@
 __all__ = ['stored_format', 'claim', 'is_published', 'publishing', 'offer_model', 'early_models', 'remove_partial_results']
 
 # %% ../../nbs/library/runs/run_folder.ipynb #e6fbada8
+import errno
 import filecmp
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -32,6 +36,30 @@ def stored_format(folder: Path) -> int:
     return read_versioned(marker, RUN_FORMAT)["format"] if os.path.isfile(marker) else RUN_FORMAT
 
 
+_LEASE_SECONDS = 60
+
+
+def _lock(path: Path, wait: bool) -> Any:
+    """The operating system's lock, which ends with its process.
+
+    Some cluster file systems have none. There we take a lease, which ends a minute after its holder stops renewing it.
+    """
+    try:
+        if sys.platform != "win32":
+            import fcntl
+
+            with TemporaryFile(dir=path.parent) as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        from filelock import SoftFileLease
+
+        lease = SoftFileLease(path.with_name("lease"), lease_duration=_LEASE_SECONDS)
+        return lease.acquire(timeout=-1 if wait else 1.5 * _LEASE_SECONDS)
+    return FileLock(path, blocking=wait).acquire()
+
+
 @contextmanager
 def claim(folder: Path, wait: bool = False) -> Iterator[None]:
     "Make `folder` a run folder or check that it is one, and keep other runs out."
@@ -40,7 +68,7 @@ def claim(folder: Path, wait: bool = False) -> Iterator[None]:
         if not marker.exists() and (taken := [path.name for name in _OURS for path in folder.glob(name)]):
             raise MgmoError(f"{folder} is not a run folder, and its {taken[0]} is in the way. Name another --run-dir.")
         marker.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(marker.with_name("lock"), blocking=wait).acquire()
+        lock = _lock(marker.with_name("lock"), wait)
     except Timeout:
         raise MgmoError(f"Another run is using {folder}. Wait for it, or name another folder with --run-dir.") from None
     except OSError as error:
@@ -59,7 +87,9 @@ def claim(folder: Path, wait: bool = False) -> Iterator[None]:
             raise
         except Exception as error:
             if not os.path.exists(marker):
-                raise MgmoError(f"{folder} was removed or moved during the run. Run again, and leave it be.") from error
+                raise MgmoError(
+                    f"{folder} was removed or moved during the run. Run again, and do not move it."
+                ) from error
             if isinstance(error, PermissionError):
                 raise MgmoError(f"No permission for {error.filename}. Grant it, or name another --run-dir.") from error
             raise

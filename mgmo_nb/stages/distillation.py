@@ -37,14 +37,29 @@ class DistillSettings(Settings):
     "Replacing the training targets with the teacher's translations."
 
     enabled: bool = setting(True, "If false, non-autoregressive models train on the human targets.")
-    beam: int = setting(5, "The teacher's beam.", ge=1, le=100)
-    share: float = setting(1.0, "Of the pairs; the rest keep their targets. `--scale` multiplies this.", gt=0, le=1)
-    engine: Literal["auto", "torch", "ctranslate2"] = setting(
-        "auto", "`torch` or `ctranslate2`; `auto` takes the second on a CPU, if it is installed."
+    beam: int = setting(5, "The beam size of an autoregressive model.", ge=1, le=100)
+    share: float = setting(
+        1.0,
+        "The share of the pairs that the teacher translates. The others keep their human targets. `--scale`"
+        " multiplies it.",
+        gt=0,
+        le=1,
     )
-    int8: bool = setting(False, "Where CTranslate2 translates, it does so in 8 bits.")
-    spliced: int = setting(0, "Also distil so many new sources for each pair, each spliced from two.", ge=0, le=100)
-    pair_copies: int = setting(2, "Of each real pair, among those that teachers made.", ge=1, le=100)
+    engine: Literal["auto", "torch", "ctranslate2"] = setting(
+        "auto",
+        "The engine that runs the teacher: `torch` or `ctranslate2`. `auto` uses CTranslate2 on a CPU, if"
+        " it is installed.",
+    )
+    int8: bool = setting(False, "Run the teacher in 8 bits, if its engine is CTranslate2.")
+    spliced: int = setting(
+        0,
+        "For each pair, also distil this many new sources. Each joins the start of one source to the end of another.",
+        ge=0,
+        le=100,
+    )
+    pair_copies: int = setting(
+        2, "How many times each real pair is used in an epoch, when it is mixed with synthetic pairs.", ge=1, le=100
+    )
     monolingual: bool = setting(False, "Also distil the monolingual and back-translated sources.")
 
 # %% ../../nbs/library/stages/distillation.ipynb #c1258dc9

@@ -40,16 +40,16 @@ def train_as_long(
     seconds = unshared_seconds(stages, other.name, trial.name)
     updates = max(1, round(seconds / stages[trial.name].facts["seconds_an_update"]))
     say(f"{job.name}: {updates:,} updates should take the {spell_seconds(seconds)} that {training.as_long_as} had.")
-    return make(job, training=training.but(updates=updates, as_long_as=""), **inputs)
+    return make(job, training=training.replace(updates=updates, as_long_as=""), **inputs)
 
 
 def as_long_as(stage: Stage, other: Stage, seed: int) -> Stage:
     "A training stage that gets the time of `other`. All its seeds share one trial, which has this `seed`."
-    training = stage.inputs["training"].but(epochs=0)
+    training = stage.inputs["training"].replace(epochs=0)
     updates = min(_TRIAL_UPDATES, training.updates)
     short = {
-        "training": training.but(updates=updates, validate_every=updates, as_long_as=""),
-        "conditions": stage.inputs["conditions"].but(seed=seed),
+        "training": training.replace(updates=updates, validate_every=updates, as_long_as=""),
+        "conditions": stage.inputs["conditions"].replace(seed=seed),
     }
     trial = Stage(f"trial.{stage.system or stage.name}", stage.make, {**stage.inputs, **short}, stage.method)
     timed = {"make": stage.make, "trial": trial, "other": other, "training": training}

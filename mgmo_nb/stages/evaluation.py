@@ -36,13 +36,16 @@ def _readings(
     translator: Translator, ids: list[list[int]], decoding: Decoding, tuned: bool
 ) -> dict[str, list[Hypothesis]]:
     if not translator.model.one_pass:
-        return {"greedy": translator.generate(ids, decoding.but(beam=1)), "beam": translator.generate(ids, decoding)}
+        return {
+            "greedy": translator.generate(ids, decoding.replace(beam=1)),
+            "beam": translator.generate(ids, decoding),
+        }
     ratio = decoding.length_ratio or 1.0
-    output = translator.generate(ids, decoding.but(length_ratio=ratio))
+    output = translator.generate(ids, decoding.replace(length_ratio=ratio))
     readings = {"plain": output, "collapsed": output}
     if tuned:
         own = translator.about.length_ratio
-        readings["tuned"] = output if own == ratio else translator.generate(ids, decoding.but(length_ratio=own))
+        readings["tuned"] = output if own == ratio else translator.generate(ids, decoding.replace(length_ratio=own))
     return readings
 
 # %% ../../nbs/library/stages/evaluation.ipynb #7d09050e
@@ -161,7 +164,7 @@ def tune_length(job: Job, model: Path, data: Path, decoding: Decoding) -> dict[s
     "Write a copy of the model that remembers its best ratio on the validation set, with repeats collapsed."
     prepared = PreparedData(data)
     translator = Translator.load(model / prepared.direction, job.device, engine="torch")
-    ratio = _best_ratio(lambda x: validation_bleu(translator, prepared, **dict(decoding.but(length_ratio=x))))
-    translator.about = translator.about.but(length_ratio=ratio)
+    ratio = _best_ratio(lambda x: validation_bleu(translator, prepared, **dict(decoding.replace(length_ratio=x))))
+    translator.about = translator.about.replace(length_ratio=ratio)
     translator.overwrite(job.folder / prepared.direction)
     return {"kept": f"a length ratio of {ratio:g}"}

@@ -15,17 +15,19 @@ from ..training.trainer import TrainingSettings
 class CrossEntropySettings(TrainingSettings):
     "A stage of training with cross-entropy."
 
-    label_smoothing: float = setting(0.1, "ε, the share spread over all tokens.", ge=0, lt=1)
+    label_smoothing: float = setting(
+        0.1, "Label smoothing: the share of the probability that is spread over all tokens.", ge=0, lt=1
+    )
 
 
 class _Sampling(Settings):
     softmax_samples: int = setting(
-        0, "If not 0, a CPU scores the batch's tokens and this many others, not all (sampled softmax).", ge=0
+        0, "If not 0, use a sampled softmax on a CPU: score the batch's tokens and this many others.", ge=0
     )
 
 
 class _Starting(Settings):
-    from_teacher: bool = setting(False, "Start from those of the teacher's weights that fit.")
+    from_teacher: bool = setting(False, "Initialize the model with the teacher's weights, where their shapes match.")
 
 
 class PretrainSettings(_Sampling, CrossEntropySettings):
@@ -39,47 +41,57 @@ class StudentSettings(_Starting, PretrainSettings):
 class ShapeSettings(Settings):
     "How a student differs from the recipe's `[model]`, which is the teacher's shape."
 
-    encoder_layers: int = setting(0, "If not 0, in place of `[model]`'s.", ge=0, le=100)
-    decoder_layers: int = setting(0, "If not 0, in place of `[model]`'s.", ge=0, le=100)
+    encoder_layers: int = setting(0, "If not 0, this replaces the value in `[model]` for this student.", ge=0, le=100)
+    decoder_layers: int = setting(0, "If not 0, this replaces the value in `[model]` for this student.", ge=0, le=100)
 
     def shape(self, size: ModelSettings) -> ModelSettings:
         "The `size`, with what these settings change."
-        return size.but(**{key: value for key, value in self if value and key in ModelSettings.model_fields})
+        return size.replace(**{key: value for key, value in self if value and key in ModelSettings.model_fields})
 
 
 class AtStudentSettings(ShapeSettings, StudentSettings):
     "An autoregressive student with a deep encoder and a shallow decoder."
 
-    encoder_layers: int = setting(5, "Layers that read the source.", ge=1, le=100)
-    decoder_layers: int = setting(1, "Layers that write the target.", ge=1, le=100)
+    encoder_layers: int = setting(5, "The number of encoder layers.", ge=1, le=100)
+    decoder_layers: int = setting(1, "The number of decoder layers.", ge=1, le=100)
 
 
 class CrtSettings(TrainingSettings):
     "Training the teacher and the reverse model together on monolingual text, end to end, under `[bt]`."
 
     enabled: bool = setting(False, "If true, the teacher learns from monolingual text by CRT.")
-    keep_start: bool = setting(True, "Keep the starting models, if no checkpoint validates better.")
+    keep_start: bool = setting(True, "Keep the starting models, if no checkpoint has a higher validation score.")
 
 
 class ReverseSettings(CrossEntropySettings):
     "A teacher for the other direction, which turns the monolingual targets into more pairs for the teacher."
 
-    enabled: bool = setting(False, "If false, the teacher trains on the pairs alone.")
+    enabled: bool = setting(
+        False, "Back-translate the monolingual target text, and train the teacher on those pairs too."
+    )
 
 # %% ../../nbs/library/stages/sections.ipynb #d691e1c0
 class FinetuneSettings(TrainingSettings):
     "Fine-tuning with rewards, or by back-translation."
 
-    human_targets: bool = setting(False, "Reward likeness to the human targets, not the teacher's.")
-    keep_start: bool = setting(False, "Keep the starting model, if no checkpoint validates better.")
-    max_tokens: int = setting(512, "Longer pairs are left out of fine-tuning with rewards.", ge=1, le=1024)
+    human_targets: bool = setting(False, "Use the human targets as references, and not the teacher's translations.")
+    keep_start: bool = setting(False, "Keep the starting model, if no checkpoint has a higher validation score.")
+    max_tokens: int = setting(
+        512, "Pairs with more tokens than this are left out of fine-tuning with rewards.", ge=1, le=1024
+    )
 
 
 class _GlancingSettings(TrainingSettings):
     "A stage of training in which the decoder may see part of the answer."
 
-    glance: float = setting(0.5, "λ at the start: tokens shown for each that is wrong.", ge=0, le=1)
-    final_glance: float = setting(0.6, "The share of that which λ falls to.", ge=0, le=1)
+    glance: float = setting(
+        0.5,
+        "The glancing ratio at the start: how many reference tokens are shown for each token that the model"
+        " gets wrong.",
+        ge=0,
+        le=1,
+    )
+    final_glance: float = setting(0.6, "The glancing ratio at the last update, as a share of the first.", ge=0, le=1)
 
     @property
     def ratios(self) -> tuple[float, float]:
@@ -94,16 +106,22 @@ class GlatSettings(_GlancingSettings, CrossEntropySettings):
 class OaxeSettings(TrainingSettings):
     "Fine-tuning the CMLM with order-agnostic cross-entropy."
 
-    floor: float = setting(0.15, "π: a token less likely than this teaches nothing.", ge=0, lt=1)
+    floor: float = setting(
+        0.15, "π, the truncation margin: a token that is less likely than this adds nothing to the loss.", ge=0, lt=1
+    )
 
 # %% ../../nbs/library/stages/sections.ipynb #b436c226
 class CtcSettings(_Sampling, _Starting, ShapeSettings, _GlancingSettings):
     "Training the CTC model."
 
-    convolution: int = setting(0, "If not 0, in place of `[model]`'s.", ge=0, le=15)
+    convolution: int = setting(0, "If not 0, this replaces the value in `[model]` for this student.", ge=0, le=15)
 
 
 class BigramSettings(FinetuneSettings):
     "Fine-tuning the CTC model by its expected bigram F1."
 
-    enabled: bool = setting(False, "If false, `best` is fine-tuned with rewards, by `[finetune]`.")
+    enabled: bool = setting(
+        False,
+        "If true, `best` is fine-tuned by expected bigram F1. If false, it is fine-tuned with rewards,"
+        " under `[finetune]`.",
+    )

@@ -67,7 +67,7 @@ class PretrainedModel:
 
 def _copied(job: Job, given: PretrainedModel) -> Translator:
     translator = Translator.load(given.folder, job.device, engine="torch")
-    translator.about = translator.about.but(length_ratio=1)  # it was chosen on other text
+    translator.about = translator.about.replace(length_ratio=1)  # it was chosen on other text
     translator.overwrite(job.folder / translator.about.direction)
     return translator
 

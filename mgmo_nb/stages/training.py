@@ -67,7 +67,7 @@ def warn_if_under_an_epoch(name: str, updates: int, batches: int, examples: int)
     if updates < batches:
         warn(
             f"{name}: its {updates:,} updates are {updates / batches:.2g} of an epoch, so it misses some"
-            f" of the {examples:,} pairs. Unless this is a rehearsal, raise its updates, or set its epochs."
+            f" of the {examples:,} pairs. Unless this is a smoke test, raise its updates, or set its epochs."
         )
 
 # %% ../../nbs/library/stages/training.ipynb #5e56b319
@@ -87,11 +87,11 @@ def fit(
     `updates_after` is given the settings with the updates counted, and with as many parts as the processes need.
     """
     batches = len(group_by_length(lengths, np.arange(len(lengths)), training.tokens))
-    training = training.in_updates(batches).but(accumulate=job.processes.parts(training.accumulate))
+    training = training.in_updates(batches).replace(accumulate=job.processes.parts(training.accumulate))
     if start == "new":
         warn_if_under_an_epoch(job.name, training.updates, batches, len(lengths))
     if start == "previous":
-        training = training.but(learning_rate=min(training.learning_rate, training.more_rate))
+        training = training.replace(learning_rate=min(training.learning_rate, training.more_rate))
     for model in objective.modules():
         if isinstance(model, TokenModel) and model.embedding.weight.requires_grad:
             model.set_dropout(training.dropout)
@@ -174,7 +174,7 @@ def _with_what_it_reads(translator: Translator, store: TokenStore, side: int) ->
     in_sources = Counter(re.findall(r"\w+", sources))
     in_targets = Counter(re.findall(r"\w+", targets)).most_common(100)
     about = translator.about
-    return about.but(
+    return about.replace(
         alphabet="".join(sorted(common.union(about.alphabet).difference(PLACEHOLDERS))),
         placeholders=sorted(taught.union(about.placeholders)),
         target_words=[word for word, count in in_targets if word.islower() and count > 100 * in_sources[word]],
@@ -288,7 +288,7 @@ def finetune(
     "Train a model on."
     prepared = PreparedData(data)
     translator = Translator.load((previous or base) / prepared.direction, job.device, engine="torch")
-    translator.about = translator.about.but(tuned_for_one_pass=translator.model.one_pass, length_ratio=1)
+    translator.about = translator.about.replace(tuned_for_one_pass=translator.model.one_pass, length_ratio=1)
     torch.manual_seed(conditions.seed)  # an objective may have weights of its own
     made = _make_objective(job.name, objective, translator, **training.model_dump(include={"label_smoothing"}))
     return fit_to_pairs(

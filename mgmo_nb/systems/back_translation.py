@@ -68,7 +68,9 @@ def _bilingual(plan: BaseModels, system: System) -> list[TrainedModel]:
     "The control gets pairs in place of the monolingual tokens, and the dropout that suits pairs alone."
     recipe = plan.recipe
     monolingual_tokens = recipe.bt.tokens // 2 if len(plan.corpus.monolingual) == 1 else recipe.bt.tokens
-    training = recipe.finetune.but(tokens=recipe.finetune.tokens + monolingual_tokens, dropout=recipe.teacher.dropout)
+    training = recipe.finetune.replace(
+        tokens=recipe.finetune.tokens + monolingual_tokens, dropout=recipe.teacher.dropout
+    )
     return _for_each_seed(plan, system.name, system.name, training=training)
 
 

@@ -74,7 +74,7 @@ class BaseModels:
     @property
     def cleaning(self) -> CleaningSettings:
         own = self.recipe.cleaning
-        return own.but(max_tokens=min([own.max_tokens, *(model.max_tokens for model in self.given.ours)]))
+        return own.replace(max_tokens=min([own.max_tokens, *(model.max_tokens for model in self.given.ours)]))
 
     @cached_property
     def data(self) -> Stage:
@@ -121,14 +121,14 @@ def with_budget(plan: BaseModels, stage: Stage, first: Stage | None = None) -> S
     Each starts from the weights of the one before, with a new optimiser, schedule and order of batches.
     """
     training, conditions = stage.inputs["training"], stage.inputs["conditions"]
-    once = training.but(more_updates=(), updates=1 if training.epochs else training.updates, as_long_as="")
+    once = training.replace(more_updates=(), updates=1 if training.epochs else training.updates, as_long_as="")
     last = first or replace(stage, inputs={**stage.inputs, "training": once})
     if not first and training.as_long_as != stage.system and (other := plan.stage_of(training.as_long_as)):
-        timed = replace(stage, inputs={**stage.inputs, "training": training.but(more_updates=())})
+        timed = replace(stage, inputs={**stage.inputs, "training": training.replace(more_updates=())})
         last = as_long_as(timed, other, plan.recipe.run.base_seed)
     for number, updates in enumerate(training.more_updates, 1):
-        reseeded = conditions.but(seed=(conditions.seed + 1_000_003 * number) % 2**32)
-        changed = {"training": once.but(updates=updates, epochs=0), "conditions": reseeded, "previous": last}
+        reseeded = conditions.replace(seed=(conditions.seed + 1_000_003 * number) % 2**32)
+        changed = {"training": once.replace(updates=updates, epochs=0), "conditions": reseeded, "previous": last}
         last = replace(stage, inputs={**stage.inputs, **changed})
     return last
 

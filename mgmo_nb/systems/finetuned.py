@@ -70,10 +70,10 @@ def _with_rewards(plan: BaseModels, objective: MakeObjective, mgmo: MgmoSettings
 
 
 def _mgmo(plan: BaseModels, system: System, **changes: str) -> list[TrainedModel]:
-    mgmo = plan.recipe.mgmo.but(**changes)
+    mgmo = plan.recipe.mgmo.replace(**changes)
     is_mo = mgmo.strategy == "N&C" or (mgmo.gamma == math.inf and not mgmo.boundaries)
     if is_mo:  # with boundaries, N&P masks those even at γ = ∞
-        mgmo = mgmo.but(gamma=math.inf, strategy="N&C" if mgmo.boundaries else "N&P")
+        mgmo = mgmo.replace(gamma=math.inf, strategy="N&C" if mgmo.boundaries else "N&P")
     return fine_tuned(plan, system, _with_rewards(plan, MgMO, mgmo), same_as="mo" if is_mo else "")
 
 
@@ -158,7 +158,7 @@ register(
 def _best(plan: BaseModels, system: System) -> list[TrainedModel]:
     if plan.recipe.bigrams.enabled:
         return fine_tuned(plan, system, BigramF1Loss)
-    unmasked = plan.recipe.mgmo.but(gamma=math.inf, strategy="N&P")
+    unmasked = plan.recipe.mgmo.replace(gamma=math.inf, strategy="N&P")
     return fine_tuned(plan, system, _with_rewards(plan, CTCMO, unmasked), section="finetune")
 
 

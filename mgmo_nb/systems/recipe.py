@@ -41,19 +41,27 @@ class RunSettings(Settings):
 
     systems: Annotated[tuple[str, ...], FromText] = setting(
         ("teacher", "cmlm", "xe_control", "mo", "mgmo"),
-        "The systems to score; each is tested against those before it.",
+        "The systems to train and score. Each is compared with the systems before it in the list.",
         min_length=1,
     )
-    controls: bool = setting(False, "Add `xe_control`, if a system fine-tunes the CMLM.")
-    seeds: Annotated[tuple[int, ...], FromText] = setting((1,), "Each fine-tuning is run once with each.", min_length=1)
-    one_seed: Annotated[tuple[str, ...], FromText] = setting((), "Systems that are run with the first seed only.")
-    base_seed: int = setting(1, "Of the models trained from scratch.", ge=0, lt=2**32)
-    base_model: str = setting(
-        "", "A non-autoregressive model to fine-tune, by folder or name, in place of training one."
+    controls: bool = setting(False, "Also train the control `xe_control`, if any system fine-tunes the CMLM.")
+    seeds: Annotated[tuple[int, ...], FromText] = setting(
+        (1,), "The random seeds of fine-tuning. Each system is fine-tuned once with each seed.", min_length=1
     )
-    teacher_model: str = setting("", "A teacher in place of training one: a folder, a name, or `hf:OWNER/NAME`.")
+    one_seed: Annotated[tuple[str, ...], FromText] = setting(
+        (), "Systems that are fine-tuned with the first seed only, to save time."
+    )
+    base_seed: int = setting(
+        1, "The random seed of the models that are trained from scratch, such as the teacher.", ge=0, lt=2**32
+    )
+    base_model: str = setting(
+        "", "An existing non-autoregressive model to fine-tune, so that none is trained: its folder or its name."
+    )
+    teacher_model: str = setting(
+        "", "An existing teacher, so that none is trained: its folder, its name, or `hf:OWNER/NAME`."
+    )
     reverse_model: str = setting(
-        "", "An autoregressive model for the other direction, by folder or name, in place of training one."
+        "", "An existing autoregressive model for the other direction, so that none is trained: its folder or its name."
     )
     monolingual_model: str = setting(
         "",
@@ -61,14 +69,22 @@ class RunSettings(Settings):
         " a folder, a name, or `hf:OWNER/NAME`.",
     )
     own_base: Literal["cmlm", "ctc"] = setting(
-        "cmlm", "What an objective of your own fine-tunes, if there is no `base_model`."
+        "cmlm", "The kind of model that your own objective fine-tunes, if `base_model` is not set: `cmlm` or `ctc`."
     )
-    precision: Precision = setting("auto", "Of training: `auto`, `bf16` or `fp32`.")
-    validate_collapsed: bool = setting(True, "Choose checkpoints by collapsed, not plain, BLEU.")
-    literature_bleu: LiteratureBleu = setting("", "Also score as papers do: `tokenised` or `folded`.")
-    tune_length: bool = setting(False, "Choose each non-autoregressive model's length ratio on validation.")
+    precision: Precision = setting("auto", "The precision of training: `auto`, `bf16` or `fp32`.")
+    validate_collapsed: bool = setting(
+        True, "Remove repeated tokens before computing the validation BLEU that chooses the best checkpoint."
+    )
+    literature_bleu: LiteratureBleu = setting(
+        "",
+        "Also report BLEU as papers compute it: `tokenised`, or `folded` for Romanian in lower case without"
+        " diacritics.",
+    )
+    tune_length: bool = setting(
+        False, "Scale each non-autoregressive model's output length by the factor with the best validation BLEU."
+    )
     invented_words: bool = setting(False, "Also report the share of lines with a word that the model made up.")
-    ter: bool = setting(True, "Score TER too, which is slow on long sentences.")
+    ter: bool = setting(True, "Also report TER, which is slow to compute on long sentences.")
 
     @field_validator("systems", "seeds")
     @classmethod

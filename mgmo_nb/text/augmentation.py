@@ -71,7 +71,10 @@ class AugmentationSettings(Settings):
     "Pairs that teach a model placeholders, single words and short segments."
 
     share: float = setting(
-        0.0, "Of the pairs, from which new ones are made; five times as many with digits.", ge=0, le=1
+        0.0,
+        "The share of the pairs from which such new pairs are made. For pairs with digits it is five times as large.",
+        ge=0,
+        le=1,
     )
 
 

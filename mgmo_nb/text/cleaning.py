@@ -19,9 +19,11 @@ from .tokenizer import MOST_TOKENS, Tokenizer
 class CleaningSettings(Settings):
     "Which training pairs are dropped."
 
-    max_tokens: int = setting(256, "The longest sentence, in training and for the model.", ge=4, le=MOST_TOKENS)
+    max_tokens: int = setting(
+        256, "The largest number of tokens in a sentence. Longer pairs are dropped from training.", ge=4, le=MOST_TOKENS
+    )
     max_ratio: float = setting(
-        3.0, "Drop a pair if one side has over this many times the other's tokens, plus 5.", ge=1
+        3.0, "Drop a pair if one side has more tokens than this many times the other side's, plus 5.", ge=1
     )
 
 

@@ -69,7 +69,7 @@ def _sha256(*values: object) -> str:
 
 @dataclass(frozen=True)
 class Corpus:
-    "Checked text. The training pairs may be too many for memory, so `train()` reads them anew each time."
+    "Checked text. The training pairs may be too many for memory, so `train()` reads them again each time."
 
     source: str
     target: str
@@ -185,7 +185,7 @@ def _more_references(data: DataSettings, split: str, read: PairReader) -> list[l
 
 # %% ../../nbs/library/text/corpus.ipynb #01625adb
 def _unchanging(read: Reader, name: str) -> Reader:
-    "Like `read`, but a reading that differs from the first ends in a refusal."
+    "Like `read`, but a reading that differs from the first ends in an error message."
     checksums: set[int] = set()
 
     def checked_rows() -> Iterator[Any]:
@@ -287,7 +287,7 @@ def _with_monolingual(data: DataSettings, train: PairReader, data_dir: Path | No
     if data.is_general:
         alone = {language: lines.copy for language, lines in general_corpus(data_dir).monolingual.items()}
     if data.domain:
-        pairs = _with_one_translation(list(_built_in(data.but(corpus=data.domain), "train", data_dir)()))
+        pairs = _with_one_translation(list(_built_in(data.replace(corpus=data.domain), "train", data_dir)()))
         _, halves = _split_off_monolingual(pairs, [data.source, data.target], keep=0)
         alone = {language: half[: data.domain_sentences or None].copy for language, half in halves.items()}
     for language, name in [(data.source, data.mono_source), (data.target, data.mono_target)]:
@@ -311,7 +311,7 @@ def open_corpus(data: DataSettings, data_dir: Path | None = None, format_1: bool
     """
     _check_named(data)
     if format_1 and data.detokenize == "auto":
-        data = data.but(detokenize="never")
+        data = data.replace(detokenize="never")
     corpora = _corpora(data, data_dir)
     weights = in_turn([partial(repeat, weight, sum(1 for _ in read())) for read, weight in corpora if data.weights])
     train, alone = _with_monolingual(data, in_turn([read for read, _ in corpora]), data_dir)
@@ -323,7 +323,7 @@ def open_corpus(data: DataSettings, data_dir: Path | None = None, format_1: bool
         if name := getattr(data, split):
             held_out[split] = _own_held_out(name, data)
         elif data.domain:
-            held_out[split] = _built_in(data.but(corpus=data.domain), split, data_dir)
+            held_out[split] = _built_in(data.replace(corpus=data.domain), split, data_dir)
         elif data.train:
             pairs, taken = split_off(trains[0], data, split, format_1)
             trains = [_without(read, taken) for read in trains]

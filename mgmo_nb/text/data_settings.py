@@ -21,8 +21,10 @@ _LANGUAGE = r"^([A-Za-z][A-Za-z0-9_-]*)?$"
 class DataSettings(Settings):
     "Where the text comes from. Paths are relative to the working folder."
 
-    source: str = setting("", "The language to translate from, as its files end: `de`.", pattern=_LANGUAGE)
-    target: str = setting("", "The language to translate into.", pattern=_LANGUAGE)
+    source: str = setting(
+        "", "The code of the language to translate from, such as `de`. Its files end in this code.", pattern=_LANGUAGE
+    )
+    target: str = setting("", "The code of the language to translate into.", pattern=_LANGUAGE)
     corpus: Literal[
         "toy",
         "multi30k",
@@ -36,42 +38,68 @@ class DataSettings(Settings):
         "",
     ] = setting(
         "",
-        "`toy`, `multi30k`, `europarl`, `tatoeba`, `general` or, say, `wmt14/de-en`; ignored if `train` is set.",
+        "A built-in corpus: `toy`, `multi30k`, `europarl`, `tatoeba`, `general`, or one of WMT's, such as"
+        " `wmt14/de-en`. It is ignored if `train` is set.",
     )
     train: str = setting(
-        "", "The PREFIX of two aligned files; both, as `A,B`; a table; or a list or pattern of corpora."
+        "",
+        "Your training pairs: the path of two aligned files without their language codes, both files as"
+        " `A,B`, or a table. Several corpora may be given as a list or a pattern.",
     )
     weights: Annotated[tuple[float, ...], FromText] = setting(
-        (), "How often an epoch holds each corpus in `train`: `1, 3`."
+        (), "How many times each training corpus is used in one epoch, such as `1, 3`."
     )
-    valid: str = setting("", "Likewise; else the corpus's own, or split off from `train`.")
-    test: str = setting("", "Likewise; else the corpus's own, or split off from `train`.")
-    more_tests: str = setting("", "Further test sets, each with a name: `news=PREFIX, law=law.tsv`.")
-    valid_references: str = setting("", "Files of further references for `valid`: `A,B` or a pattern.")
-    test_references: str = setting("", "The same for `test`.")
-    sheet: str = setting("", "The sheet to read, of a workbook that has several.")
-    columns: str = setting("", "A table's source and target, by name or number: `3,2`.")
-    quoted: bool = setting(False, "Read a TSV file's quotes as a spreadsheet's, even if in doubt.")
+    valid: str = setting(
+        "",
+        "This held-out set, named in the same way as `train`. By default it is the built-in corpus's own,"
+        " or is split off from `train`.",
+    )
+    test: str = setting(
+        "",
+        "This held-out set, named in the same way as `train`. By default it is the built-in corpus's own,"
+        " or is split off from `train`.",
+    )
+    more_tests: str = setting("", "More test sets, each with a name, such as `news=PREFIX, law=law.tsv`.")
+    valid_references: str = setting("", "Files with more references for the validation set, as `A,B` or as a pattern.")
+    test_references: str = setting("", "Files with more references for the test set, as `A,B` or as a pattern.")
+    sheet: str = setting("", "The sheet to read, if a workbook has several.")
+    columns: str = setting(
+        "", "The source column and the target column of a table, by name or by number, such as `3,2`."
+    )
+    quoted: bool = setting(
+        False, "Treat the quotes around a TSV file's cells as a spreadsheet's quoting, and not as text."
+    )
     detokenize: Literal["auto", "always", "never"] = setting(
-        "auto", "Undo `@@` and `▁` marks and Moses's tokens: `auto`, `always` or `never`."
+        "auto", "Whether to undo BPE marks (`@@`, `▁`) and Moses's tokenization: `auto`, `always` or `never`."
     )
-    distilled: str = setting("", "A file of your teacher's translation of each source in `train`.")
-    held_out: int = setting(1000, "Most pairs in a set that is split off, or synthetic.", ge=1)
+    distilled: str = setting(
+        "", "A file with your own teacher's translation of each source in `train`. The students train on it."
+    )
+    held_out: int = setting(
+        1000, "The largest number of pairs in a validation or test set that is split off, or that is synthetic.", ge=1
+    )
     train_pairs: int = setting(0, "If not 0, train on at most this many pairs, evenly spaced.", ge=0)
-    valid_pairs: int = setting(0, "The same for the validation set.", ge=0)
-    test_pairs: int = setting(0, "The same for the test set.", ge=0)
+    valid_pairs: int = setting(0, "If not 0, validate on at most this many pairs, evenly spaced.", ge=0)
+    test_pairs: int = setting(0, "If not 0, test on at most this many pairs, evenly spaced.", ge=0)
     mono_source: str = setting("", "A file of monolingual text in the source language.")
-    mono_target: str = setting("", "The same in the target language.")
-    mono_column: str = setting("", "The column of a table of single sentences, by name or number.")
+    mono_target: str = setting("", "A file of monolingual text in the target language.")
+    mono_column: str = setting("", "The column to read, by name or by number, if monolingual text is in a table.")
     captions: bool = setting(
-        False, "Take monolingual text from Multi30k's task 2; a recipe's `true` ends with its corpus."
+        False, "Use Multi30k's untranslated captions as monolingual text. Naming another corpus turns this off."
     )
     domain: Literal["multi30k", "europarl", "tatoeba", ""] = setting(
         "", "A second public corpus. It gives the validation and test sets, and its pairs become monolingual text."
     )
-    domain_sentences: int = setting(0, "If not 0, the most monolingual sentences that `domain` gives a language.", ge=0)
-    keep_pairs: int = setting(0, "If not 0, this many pairs of `corpus` stay pairs; the rest become monolingual.", ge=0)
-    encoding: str = setting("utf-8", "Of files without a byte-order mark; or of each, as `*.de:latin-1`.")
+    domain_sentences: int = setting(
+        0, "If not 0, take at most this many monolingual sentences from `domain` for each language.", ge=0
+    )
+    keep_pairs: int = setting(
+        0, "If not 0, keep only this many pairs of `corpus`, and use the rest as monolingual text.", ge=0
+    )
+    encoding: str = setting(
+        "utf-8",
+        "The encoding of files that have no byte-order mark. To name it for some files only, write `*.de:latin-1`.",
+    )
 
     @field_validator("columns", mode="before")
     @classmethod

@@ -23,7 +23,7 @@ from .lines import MAX_LINE, read_lines
 
 # %% ../../nbs/library/text/entries.ipynb #c24523a3
 def as_line(value: object, where: str) -> str:
-    "A value as one line of text. `where` names it in a refusal."
+    "A value as one line of text. `where` names it in an error message."
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if not isinstance(value, str):
@@ -31,7 +31,7 @@ def as_line(value: object, where: str) -> str:
     if len(value) > MAX_LINE:
         raise MgmoError(f"{where}: over {MAX_LINE:,} characters. Give each sentence an entry of its own.")
     if found := re.search(r"[\0\ud800-\udfff]", value):
-        raise MgmoError(f"{where}: U+{ord(found[0]):04X} is not text. Remove it, or decode the text anew.")
+        raise MgmoError(f"{where}: U+{ord(found[0]):04X} is not text. Remove it, or decode the text again.")
     return re.sub(r"\r?\n", " ", value)
 
 # %% ../../nbs/library/text/entries.ipynb #eeb088bc

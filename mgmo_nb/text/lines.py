@@ -87,7 +87,7 @@ def read_blocks(path: str | Path, encoding: str = "utf-8") -> Iterator[list[str]
     except Exception as error:  # each decompressor has errors of its own
         reason = getattr(error, "strerror", None) or error
         raise MgmoError(
-            f"Cannot read {path}: {reason}. A text file is expected, whole and named as it is packed."
+            f"Cannot read {path}: {reason}. Expected a whole text file, whose ending matches any compression."
         ) from None
 
 
@@ -139,7 +139,7 @@ def normalize(text: str) -> str:
 
 # %% ../../nbs/library/text/lines.ipynb #d6075f99
 Pair = tuple[str, str]
-PairReader = Callable[[], Iterable[Pair]]  # reads them anew
+PairReader = Callable[[], Iterable[Pair]]  # reads them again
 
 
 def align(sources: Iterable[str], targets: Iterable[str], names: Sequence[object]) -> Iterator[Pair]:

@@ -44,7 +44,7 @@ from .test_sets import without_talk_tags
 
 # %% ../../nbs/library/text/own_files.ipynb #6b9ddd51
 def checked(read: PairReader, name: str) -> PairReader:
-    "The same reader, unless it has no pair. It warns of lines that have slipped."
+    "The same reader, unless it has no pair. It warns of misaligned lines."
     if not any(source.strip() and target.strip() for source, target in read()):
         raise MgmoError(f"{name} is empty, or one of its sides is. Pairs of sentences are expected.")
     if slip := find_misalignment(read()):

@@ -26,7 +26,7 @@ from .lines import read_lines
 
 # %% ../../nbs/library/text/tables.ipynb #81304b16
 _Row = tuple[int, list[str]]  # its number, and its cells
-_Rows = Callable[[], Iterable[_Row]]  # reads them anew
+_Rows = Callable[[], Iterable[_Row]]  # reads them again
 _ROLES = [("source", "target"), ("src", "tgt"), ("src", "trg")]
 _SOLE_HEADERS = [("text",), ("sentence",), ("reference",), ("hypothesis",)]
 

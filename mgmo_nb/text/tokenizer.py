@@ -43,8 +43,10 @@ _AT_THOSE = re.compile(f"([{''.join(_SPELT_BY_US)}])")
 class TokenizerSettings(Settings):
     "The joint subword vocabulary."
 
-    vocab_size: int = setting(4000, "Tokens, the 256 bytes and 5 controls included.", ge=300, le=256_000)
-    model: str = setting("", "A SentencePiece model of your own, in place of learning one.")
+    vocab_size: int = setting(
+        4000, "The size of the vocabulary, including the 256 bytes and 5 special tokens.", ge=300, le=256_000
+    )
+    model: str = setting("", "The file of your own SentencePiece model, so that none is learned.")
 
 # %% ../../nbs/library/text/tokenizer.ipynb #943c6f44
 _SPECIAL_IDS = {"pad_id": PAD, "unk_id": UNK, "bos_id": BOS, "eos_id": EOS, "byte_fallback": True}
@@ -60,8 +62,8 @@ def _learn_merges(sentences: Iterable[str], vocab_size: int) -> bytes:
     def lines() -> Iterator[str]:
         try:
             yield from (f" {normalize(sentence)}" for sentence in sentences)
-        except MgmoError as refusal:  # a reader's, which SentencePiece would turn into an error of its own
-            refusals.append(refusal)
+        except MgmoError as error:  # a reader's, which SentencePiece would turn into an error of its own
+            refusals.append(error)
 
     options: dict[str, Any] = {"vocab_size": vocab_size, "minloglevel": 2, **_SPECIAL_IDS, **_TEXT_AS_IT_IS, **_BPE}
     try:

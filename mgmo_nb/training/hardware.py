@@ -41,12 +41,22 @@ def _why_no_gpu() -> str:
     return ""
 
 
+def _has_kernels() -> bool:
+    "PyTorch sees a P100 or a V100, but its wheels have no code for such old cards."
+    major, minor = torch.cuda.get_device_capability()
+    numbers = (re.fullmatch(r"(?:sm|compute)_(\d+)\w?", name) for name in torch.cuda.get_arch_list())
+    return 10 * major + minor >= min((int(number[1]) for number in numbers if number), default=0)
+
+
+_TOO_OLD = "This PyTorch has no code for so old a GPU. A build for an older CUDA version may have it."
+
+
 def choose_device(name: str | torch.device = "auto") -> torch.device:
     "`auto` is an NVIDIA GPU when there is one, and else the CPU. Apple's GPU, `mps`, must be asked for."
     if str(name) == "auto":
-        if torch.cuda.is_available():
+        if torch.cuda.is_available() and _has_kernels():
             return torch.device("cuda")
-        if reason := _why_no_gpu():
+        if reason := _TOO_OLD if torch.cuda.is_available() else _why_no_gpu():
             warn(f"This machine has an NVIDIA driver, but PyTorch cannot use it, so the CPU is taken. {reason}")
         return torch.device("cpu")
     if not re.fullmatch(r"(cpu|cuda|mps)(:\d+)?", str(name)):
@@ -56,6 +66,8 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
         raise MgmoError(
             f"The device {name} was asked for, but PyTorch sees no GPU. Use cpu or auto. {_why_no_gpu()}".strip()
         )
+    if device.type == "cuda" and not _has_kernels():
+        raise MgmoError(f"The device {name} cannot be used. {_TOO_OLD} Use --device cpu until then.")
     return device
 
 

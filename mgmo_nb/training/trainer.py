@@ -38,28 +38,39 @@ from .stopwatch import Stopwatch
 class TrainingSettings(Settings):
     "One stage of training."
 
-    updates: int = setting(3000, "Steps of the optimiser; `--scale` multiplies this.", ge=1)
-    tokens: int = setting(1500, "Tokens in an update: sentences × the longest, on either side.", ge=1, le=10**6)
-    accumulate: int = setting(1, "Parts of an update, to save memory; processes share them.", ge=1)
-    optimizer: Literal["adamw", "muon"] = setting("adamw", "`adamw` or `muon`.")
-    learning_rate: float = setting(3e-3, "At its peak.", gt=0, le=1)
-    warmup: float = setting(0.08, "The share of the updates in which the rate rises.", ge=0, le=1)
-    final_rate: float = setting(0.0, "The share of its peak that the rate falls to.", ge=0, le=1)
-    weight_decay: float = setting(0.01, "On matrices only.", ge=0)
-    clip: float = setting(1.0, "The largest gradient norm.", gt=0)
-    dropout: float = setting(0.1, "On embeddings and on each block's output.", ge=0, lt=1)
-    validate_every: int = setting(500, "Updates between validations; each saves a checkpoint.", ge=1)
-    average: int = setting(3, "Average this many best checkpoints, if that validates better.", ge=1)
+    updates: int = setting(3000, "The number of training updates. `--scale` multiplies it.", ge=1)
+    tokens: int = setting(
+        1500,
+        "The batch size in tokens, padding included, on the longer side (fairseq's `--max-tokens`).",
+        ge=1,
+        le=10**6,
+    )
+    accumulate: int = setting(
+        1, "Split each batch into this many parts and accumulate their gradients, to save memory.", ge=1
+    )
+    optimizer: Literal["adamw", "muon"] = setting("adamw", "The optimizer: `adamw` or `muon`.")
+    learning_rate: float = setting(3e-3, "The peak learning rate.", gt=0, le=1)
+    warmup: float = setting(0.08, "The share of the updates during which the learning rate rises.", ge=0, le=1)
+    final_rate: float = setting(0.0, "The learning rate at the last update, as a share of the peak.", ge=0, le=1)
+    weight_decay: float = setting(0.01, "The weight decay. It applies to matrices, and not to biases or norms.", ge=0)
+    clip: float = setting(1.0, "Clip the gradient to this norm.", gt=0)
+    dropout: float = setting(0.1, "The dropout rate, on the embeddings and on the output of each block.", ge=0, lt=1)
+    validate_every: int = setting(
+        500, "The number of updates between two validations. Each validation saves a checkpoint.", ge=1
+    )
+    average: int = setting(
+        3, "Average this many of the best checkpoints, and keep the average if its validation score is higher.", ge=1
+    )
 
-    epochs: float = setting(0.0, "If not 0, passes over the text, in place of `updates`.", ge=0, le=10**6)
+    epochs: float = setting(0.0, "If not 0, train for this many epochs, and ignore `updates`.", ge=0, le=10**6)
     as_long_as: str = setting(
-        "", "A system. If the run has it, train for as much time as it did, in place of `updates`."
+        "", "The name of a system. If the run has that system, train for the same time as it did, and ignore `updates`."
     )
-    patience: int = setting(0, "If not 0, stop after this many validations without a new best.", ge=0)
+    patience: int = setting(0, "If not 0, stop early after this many validations without a better score.", ge=0)
     more_updates: Annotated[tuple[int, ...], FromText] = setting(
-        (), "Train the finished model on for this many; `2000, 1000` does so twice."
+        (), "Continue training the finished model for this many updates. `2000, 1000` continues it twice."
     )
-    more_rate: float = setting(5e-4, "The highest learning rate of those `more_updates`.", gt=0, le=1)
+    more_rate: float = setting(5e-4, "The highest learning rate during `more_updates`.", gt=0, le=1)
 
     @field_validator("more_updates")
     @classmethod
@@ -70,7 +81,7 @@ class TrainingSettings(Settings):
 
     def in_updates(self, batches: float) -> Self:
         "The same with its budget in updates, for a text that makes so many `batches`."
-        return self.but(updates=max(1, round(self.epochs * batches)), epochs=0) if self.epochs else self
+        return self.replace(updates=max(1, round(self.epochs * batches)), epochs=0) if self.epochs else self
 
     def rate(self, update: int) -> float:
         "The learning rate of an update, counted from 1."

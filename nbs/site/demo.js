@@ -7,8 +7,8 @@ const TITLES = {
   cmlm: "cmlm: trained by cross-entropy",
   mgmo: "mgmo: that CMLM, fine-tuned with MgMO",
 };
-const parts = ["input", "examples", "status", "results"];
-const [input, examples, status, results] = parts.map((part) => document.getElementById(`demo-${part}`));
+const parts = ["input", "examples", "status", "retry", "results"];
+const [input, examples, status, retry, results] = parts.map((part) => document.getElementById(`demo-${part}`));
 const shows = input.parentElement.dataset.shows.split(" ");
 
 function element(tag, className, ...children) {
@@ -49,43 +49,71 @@ async function load(name, tokenizer) {
   return (text) => translationCard(name, translator, text);
 }
 
-async function show(loaded) {
+const MOST_CHARACTERS = 2000;
+const loaded = [];
+let tokenizer;
+let isLoading = false;
+let failure = ""; // why the last download failed
+let turn = Promise.resolve();
+let timer;
+
+function report(message) {
+  const loading = isLoading && (loaded.length ? "The other models are loading." : "The model is loading.");
+  status.textContent = [message, loading, failure].filter(Boolean).join(" ");
+  retry.hidden = !failure;
+}
+
+async function show() {
   const text = input.value;
-  const cards = [];
-  for (const card of text.trim() ? loaded : []) cards.push(await card(text));
-  results.replaceChildren(...cards);
-  const more = loaded.length < shows.length ? " The other models are loading." : "";
-  status.textContent = cards.length ? `Computed in your browser. Nothing that you type leaves it.${more}` : "Type a French sentence.";
-}
-
-function fail(error) {
-  const isTooLong = error instanceof RangeError;
-  if (isTooLong) results.replaceChildren();
-  status.textContent = isTooLong ? error.message : `A model could not run in this browser (${error.message}).`;
-}
-
-async function start() {
-  status.textContent = "Loading. Meanwhile, here is a stored answer.";
-  const tokenizer = new Tokenizer(await (await fetched("models/vocabulary.json")).json());
-  const loaded = [];
-  let turn = Promise.resolve();
-  let timer;
-  const update = () => (turn = turn.then(() => loaded.length && show([...loaded])).catch(fail));
-  input.addEventListener("input", () => {
-    clearTimeout(timer);
-    timer = setTimeout(update, 120);
-  });
-  for (const example of examples.children) {
-    example.addEventListener("click", () => {
-      input.value = example.textContent;
-      update();
-    });
+  if (!loaded.length && text === input.defaultValue && results.children.length) return report("This is a stored answer.");
+  try {
+    if (text.length > MOST_CHARACTERS) throw new RangeError("This page takes up to 2,000 characters. Shorten the text.");
+    const cards = [];
+    for (const card of text.trim() ? [...loaded] : []) cards.push(await card(text));
+    results.replaceChildren(...cards);
+    if (cards.length) report("Computed in your browser. Nothing that you type leaves it.");
+    else report(text.trim() ? "" : "Type a French sentence.");
+  } catch (error) {
+    results.replaceChildren();
+    report(error instanceof RangeError ? error.message : `A model could not run in this browser (${error.message}).`);
   }
-  for (const name of shows) { // one by one, so that the first answer waits for the first model alone
-    loaded.push(await load(name, tokenizer));
-    examples.hidden = false;
+}
+
+const update = () => (turn = turn.then(show));
+
+/** Load the models one by one, so that the first answer waits for the first model alone. */
+async function loadMissing() {
+  if (isLoading || loaded.length === shows.length) return;
+  [isLoading, failure] = [true, ""];
+  try {
     await update();
+    tokenizer ??= new Tokenizer(await (await fetched("models/vocabulary.json")).json());
+    for (const name of shows.slice(loaded.length)) {
+      loaded.push(await load(name, tokenizer));
+      examples.hidden = false;
+      if (loaded.length < shows.length) await update();
+    }
+  } catch (error) {
+    failure = `A model could not be loaded (${error.message}).`;
   }
+  isLoading = false;
+  await update();
 }
 
-start().catch(fail);
+function onNewText() {
+  update();
+  loadMissing();
+}
+
+input.addEventListener("input", () => {
+  clearTimeout(timer);
+  timer = setTimeout(onNewText, 120);
+});
+for (const example of examples.children) {
+  example.addEventListener("click", () => {
+    input.value = example.textContent;
+    onNewText();
+  });
+}
+retry.addEventListener("click", loadMissing);
+loadMissing();

@@ -9,15 +9,29 @@ export async function fetched(path) {
   return response;
 }
 
+let runtime;
+let attempt = 0;
+
+/** A browser remembers that a module failed to load, so each new attempt asks for it under another address. */
+async function loadRuntime() {
+  runtime ??= await import(here(`../site_libs/onnxruntime-web/ort.wasm.bundle.min.mjs?attempt=${attempt++}`));
+  runtime.env.wasm.numThreads = 1; // more would need headers that a static host does not send
+}
+
+async function startSession(weights) {
+  try {
+    return await runtime.InferenceSession.create(weights);
+  } catch (error) {
+    runtime = undefined; // it would also remember that its own download failed
+    throw error;
+  }
+}
+
 export class Translator {
   static async load(name, tokenizer) {
-    const [runtime, about, weights] = await Promise.all([
-      import(here("../site_libs/onnxruntime-web/ort.wasm.bundle.min.mjs")),
-      fetched(`models/${name}/about.json`).then((response) => response.json()),
-      fetched(`models/${name}/model.onnx`).then((response) => response.arrayBuffer()),
-    ]);
-    runtime.env.wasm.numThreads = 1; // more would need headers that a static host does not send
-    const session = await runtime.InferenceSession.create(weights);
+    const weights = fetched(`models/${name}/model.onnx`).then((response) => response.arrayBuffer());
+    const [about] = await Promise.all([fetched(`models/${name}/about.json`).then((response) => response.json()), weights, loadRuntime()]);
+    const session = await startSession(await weights);
     const path = new TextPath(about);
     return Object.assign(new Translator(), { runtime, session, about, tokenizer, path });
   }

@@ -47,7 +47,7 @@ def test_evaluate_reads_both_sides_from_one_table_and_refuses_what_does_not_fit(
     write_lines(short := tmp_path / "short.en", ["One."])
     for arguments, message in [
         ([model, "--source", short], "has 1 lines but the reference has 5"),
-        ([model, "europarl-fr-en-best", "--source", table], "Name one kind"),
+        ([model, "europarl-fr-en-best", "--source", table], "Name models of one direction"),
         ([ROOT / "results/toy", "--source", table], "holds no model"),
         ([model, "--source", table, "--source", table], "given twice"),
     ]:

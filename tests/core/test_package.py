@@ -4,9 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
+import nbformat
+import pytest
 from conftest import ROOT, TINY
+from jupyter_client.manager import start_new_kernel
 
 from mgmo_nb.inference.pretrained import pretrained_models
 
@@ -36,11 +40,38 @@ def test_the_export_is_current(tmp_path):
     assert not stale, "Run `make export`, and delete any module whose notebook is gone."
 
 
-def test_a_wheel_runs_without_the_checkout_or_the_notebook_tools(tmp_path):
-    source, site = copy(["mgmo_nb", "pyproject.toml", "README.md", "LICENSE"], tmp_path / "source"), tmp_path / "site"
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A folder with the installed package."""
+    folder = tmp_path_factory.mktemp("wheel")
+    source = copy(["mgmo_nb", "results", "pyproject.toml", "README.md", "LICENSE"], folder / "source")
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
-    subprocess.run([*pip, "--target", site, source], check=True)
+    subprocess.run([*pip, "--target", folder / "site", source], check=True)
     shutil.rmtree(source)
+    return folder / "site"
+
+
+@pytest.mark.parametrize("name, last", [("00_data", "## Exercises"), ("04_analysis", "## Does masking still cost")])
+def test_a_chapter_runs_alone_in_an_empty_folder(site, tmp_path, name, last):
+    cells = nbformat.read(ROOT / f"nbs/{name}.ipynb", 4).cells
+    sources = [x.source for x in takewhile(lambda cell: last not in cell.source, cells) if x.cell_type == "code"]
+    environment = {**os.environ, "PYTHONPATH": str(site)}
+    manager, kernel = start_new_kernel(startup_timeout=300, cwd=tmp_path, env=environment)
+    try:
+        for source in [*sources, f"import mgmo_nb; assert mgmo_nb.__file__.startswith({str(site)!r})"]:
+            reply = kernel.execute_interactive(source, timeout=600, output_hook=lambda message: None)["content"]
+            assert reply["status"] == "ok", reply["evalue"]
+    finally:
+        manager.shutdown_kernel(now=True)
+
+
+def test_no_chapter_reads_a_file_of_the_checkout():
+    chapters = [nbformat.read(path, 4) for path in ROOT.glob("nbs/0*.ipynb")]
+    sources = [cell.source for chapter in chapters for cell in chapter.cells]
+    assert len(chapters) == 5 and not [text for text in sources if '"../' in text or "<img src" in text]
+
+
+def test_a_wheel_runs_without_the_checkout_or_the_notebook_tools(site, tmp_path):
     program = f"""
 import sys
 sys.modules.update(dict.fromkeys(["nbdev", "fastcore", "ipywidgets", "IPython"]))  # importing one now fails

@@ -67,6 +67,15 @@ def test_a_model_and_its_export_have_a_card_and_load_from_the_hub(hub, finished,
         )
 
 
+def test_a_cached_model_opens_without_the_network(hub, model, monkeypatch):
+    shutil.copytree(model, hub.root / "model")  # which has no shortlist
+    export_model(model, hub.root / "export")  # which has no config.json
+    online = [download_ours(f"hf:me/{name}") for name in ("model", "export")]
+    download_ours.cache_clear()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert all(online) and [download_ours(f"hf:me/{name}") for name in ("model", "export")] == online
+
+
 def test_a_run_takes_our_teacher_from_the_hub(hub, finished, own, tmp_path):
     shutil.copytree(finished.folder / "models/teacher", hub.root / "teacher")
     mgmo_nb.run(TINY, tmp_path / "run", changes=[*own, "run.teacher_model=hf:me/teacher", "run.systems=teacher"])

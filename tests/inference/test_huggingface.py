@@ -178,15 +178,15 @@ def test_it_distils_in_resumable_batches_and_stands_in_the_table(teachers, short
     assert list(results.decodings) == ["teacher", "cmlm"] and results.of("teacher", "beam").ref_log_prob.max() < 0
     assert mgmo("translate", tmp_path / "models/teacher", "--beam", 1, "--raw", stdin=source) == f"{target}\n"
     assert "www.example.org" in mgmo("translate", tmp_path / "models/teacher", stdin="The man www.example.org left.")
-    assert "nothing else of ours" in mgmo("export", tmp_path / "models/teacher", tmp_path / "out", ok=False)
+    assert "Use it as run.teacher_model" in mgmo("export", tmp_path / "models/teacher", tmp_path / "out", ok=False)
 
 
 @pytest.mark.parametrize(
     "kind, changes, message",
     [
         ("m2m", [], "Set huggingface.source_code"),
-        ("m2m", ["huggingface.source_code=en", "huggingface.target_code=xx"], "'xx' is not one's code"),
-        ("m2m", ["huggingface.source_code=en", "huggingface.target_code=▁Der"], "'▁Der' is not one's code"),
+        ("m2m", ["huggingface.source_code=en", "huggingface.target_code=xx"], "'xx' is not the code of one"),
+        ("m2m", ["huggingface.source_code=en", "huggingface.target_code=▁Der"], "'▁Der' is not the code of one"),
         ("m2m", ["huggingface.source_code=de", "huggingface.target_code=en"], "take de as the source language"),
         ("marian", ["data.source=de", "data.target=en"], "take en as the source language"),
         ("marian", ["huggingface.target_code=de"], "takes no language codes"),
@@ -236,7 +236,7 @@ def test_the_decoder_gets_its_language_code_once(short_pairs, tmp_path, monkeypa
     code = words.convert_tokens_to_ids(codes[1])
     assert rows[0][0, 0] == code if kind == "MBart" else rows[0][0, :2].tolist() == [2, code]
     assert ours.model.model.dtype == torch.float32
-    with pytest.raises(MgmoError, match="'T' is not one's code"):
+    with pytest.raises(MgmoError, match="'T' is not the code of one"):
         check_huggingface(str(tmp_path), HuggingFaceSettings(source_code=codes[0], target_code="T"), ABOUT)
 
 

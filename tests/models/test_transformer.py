@@ -21,7 +21,7 @@ def randomised(kind, size=SIZE):
 
 @pytest.mark.parametrize("positions", [2, 5])
 def test_with_convolutions_a_sentence_is_the_same_in_any_batch(positions):
-    model = randomised(CTC, SIZE.but(convolution=positions))
+    model = randomised(CTC, SIZE.replace(convolution=positions))
     alone, together = (model(model.encode(pad(rows)))[0, :6] for rows in ([[5, 6, 6]], [[5, 6, 6], [6] * 9]))
     torch.testing.assert_close(alone, together)
     plain = CTC(SIZE, 7, 12).eval()
@@ -32,7 +32,7 @@ def test_with_convolutions_a_sentence_is_the_same_in_any_batch(positions):
 @pytest.mark.parametrize("kind", [CTC, Teacher])
 def test_a_deeper_student_starts_by_reading_as_its_teacher_does(kind):
     teacher, source = randomised(Teacher), pad([[5, 6, 6], [6]])
-    student = kind(SIZE.but(encoder_layers=4, decoder_layers=1, convolution=5), 7, 12).eval()
+    student = kind(SIZE.replace(encoder_layers=4, decoder_layers=1, convolution=5), 7, 12).eval()
     student.start_from(teacher)
     torch.testing.assert_close(student.encode(source).states, teacher.encode(source).states)
     assert torch.equal(student.decoder[0].cross.out.weight, teacher.decoder[0].cross.out.weight)

@@ -8,6 +8,7 @@ import pandas as pd
 from conftest import ROOT
 
 from mgmo_nb.report.results import Results
+from mgmo_nb.systems.table import OUR_SYSTEMS
 
 NOTEBOOKS = sorted(path for path in ROOT.glob("nbs/**/*.ipynb") if ".ipynb_checkpoints" not in path.parts)
 
@@ -60,3 +61,8 @@ def test_no_stored_output_names_a_folder_of_the_machine_that_ran_it():
 def test_no_training_log_is_stored():
     outputs = {path: json.dumps([cell["outputs"] for cell in cells(path, "code")]) for path in NOTEBOOKS}
     assert not [path.name for path, text in outputs.items() if '"stderr"' in text], "Run `make outputs`."
+
+
+def test_the_glossary_has_every_system():
+    glossary = (ROOT / "nbs/guides/glossary.ipynb").read_text()
+    assert not [name for name in OUR_SYSTEMS if f"`{name}`" not in glossary]

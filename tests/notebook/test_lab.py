@@ -17,7 +17,7 @@ LOSS = "return -(q * rewards.detach()).sum(-1).mean()"
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
     shutil.copytree(ROOT / "results", folder / "results")
-    shutil.copytree(ROOT / "nbs/site/diagrams", folder / "nbs/site/diagrams")
+    (folder / "nbs").mkdir()
     with open_page() as page, jupyter_lab(folder) as address:
         page.on("dialog", lambda dialog: dialog.accept())
         yield page, address, folder
@@ -147,6 +147,12 @@ def test_the_analysis_turns_to_a_run_and_outlives_its_kernel(server, finished):
     expect(view).to_contain_text("multi30k-best")
     expect(notebook.explorer("models").locator("select")).to_have_value("pretrained")
     expect(notebook.enter(notebook.explorer("sentence"), "Un <b>mot</b> $x$.")).to_contain_text("Un <b>mot</b> $x$.")
+    shutil.copytree(ROOT / "results/toy", again := server[2] / "again")
+    notebook.enter(notebook.explorer("open"), str(again))
+    shutil.rmtree(again)
+    shutil.copytree(ROOT / "results/multi30k-best", again)
+    notebook.explorer("open").locator("input[type=text]").press("Enter")  # with the same text
+    expect(notebook.explorer("open")).to_contain_text("self_trained")
     notebook.enter(notebook.explorer("open"), str(finished.folder))  # which has models, and reads English
     english = (finished.folder / "valid.en").read_text().splitlines()[0]
     expect(notebook.explorer("sentence").locator("input[type=text]")).to_have_value(english)

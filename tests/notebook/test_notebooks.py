@@ -10,6 +10,9 @@ from fastcore.nbio import read_nb
 from forked import FORKS
 from jupyter_client.manager import start_new_kernel
 
+from mgmo_nb.notebook.examples import examples_of
+from mgmo_nb.report.results import Results
+
 NOTEBOOKS = ["00_data", "library/metrics/intervals", "library/training/trainer", "library/metrics/rewards"]
 
 
@@ -39,15 +42,22 @@ def test_a_training_cell_that_is_interrupted_at_once_can_be_run_again(tmp_path):
     training = f"import mgmo_nb; mgmo_nb.run({str(TINY)!r}, {str(tmp_path)!r}, changes=[%s, 'run.systems=teacher'])"
     manager, kernel = start_new_kernel(startup_timeout=300)
     try:
+        shown = []
 
         def status(source):
-            return kernel.execute_interactive(source, timeout=600, output_hook=lambda message: None)["content"][
-                "status"
-            ]
+            return kernel.execute_interactive(source, timeout=600, output_hook=shown.append)["content"]["status"]
 
         assert [*map(status, imports), status("import sys; assert 'sympy.core' in sys.modules")] == ["ok"] * 3
         Timer(1.5, manager.interrupt_kernel).start()
         assert status(training % "'teacher.updates=100000'") == "error"
+        assert "You interrupted this cell" in str(shown) and not any(x["content"].get("traceback") for x in shown)
         assert status(training % "'teacher.updates=2'") == "ok"
     finally:
         manager.shutdown_kernel(now=True)
+
+
+def test_the_analysis_shows_a_run_that_holds_a_kind_of_model_that_it_does_not_know(folder):
+    config = folder / "models/mo/config.json"
+    config.write_text(config.read_text().replace('"cmlm"', '"unheard_of"'))
+    shown = examples_of(Results(folder)).side_by_side("The man.").markup
+    assert "mgmo" in shown and "mo is a model of your own kind, unheard_of" in shown

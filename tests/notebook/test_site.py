@@ -165,11 +165,32 @@ def test_the_page_translates_most_of_the_test_set_as_python_does(page, site, dat
     assert same >= 185 and len(lines) == 200  # the page has no rules for codes, ordinals, times or capitals
 
 
-def test_the_first_page_is_readable_without_its_models(page, site):
-    page.route("**/*.onnx", lambda route: route.fulfill(status=404))
+@pytest.mark.parametrize("file", ["*.onnx", "*.wasm", "*.mjs*"])
+def test_the_first_page_is_readable_without_its_models_and_tries_again(page, site, file):
+    page.route(f"**/{file}", lambda route: route.fulfill(status=404))
     page.goto(site)
-    expect(page.locator("#demo-status")).to_contain_text("could not run")
-    expect(page.locator("#demo-results")).to_contain_text("We must protect")
+    status, results = page.locator("#demo-status"), page.locator("#demo-results")
+    expect(status).to_contain_text("could not be loaded")
+    assert "loading" not in status.inner_text() and "We must protect" in results.inner_text()
+    page.get_by_label("Type a French sentence").fill("Le débat est clos.\nMerci.")
+    expect(results).to_be_empty()  # the stored answer is for another sentence
+    expect(status).to_contain_text("could not be loaded")
+    page.unroute_all()
+    page.get_by_role("button", name="Try again").click()
+    expect(page.locator(".result")).to_have_count(3)
+    assert page.locator(".best .translation").inner_text() == "The debate is closed.\nThank you."
+    expect(status).to_have_text("Computed in your browser. Nothing that you type leaves it.")
+    page.get_by_label("Type a French sentence").fill("Merci. " * 300)
+    expect(status).to_contain_text("up to 2,000 characters")
+
+
+def test_a_page_that_is_reached_from_the_search_keeps_its_equations(page, site):
+    def equations(address):
+        page.goto(f"{site}/{address}")
+        return page.locator(".math annotation").all_text_contents()
+
+    expected = equations("crt_bt.html")
+    assert len(expected) > 50 and equations("crt_bt.html?q=lambda") == expected and page.locator("main mark").count()
 
 
 def test_the_pages_tokenizer_is_ours(page, site):
@@ -225,7 +246,7 @@ NARROW = """() => ({
     cut: [...document.querySelectorAll(".math.display")]
         .filter(x => x.scrollWidth > x.clientWidth + 2).map(x => x.textContent),
     untypeset: document.querySelectorAll(".math:not(:has(.katex)), .katex-error").length,
-    hidden: [...document.querySelectorAll(location.pathname.includes("analysis") ? ".plot" : "nothing")]
+    hidden: [...document.querySelectorAll(".plot")]
         .filter(x => x.scrollWidth > x.clientWidth + 12).map(x => x.firstChild.alt),
     shrunk: [...document.images].filter(x => x.width && x.width < 0.7 * x.naturalWidth).map(x => x.alt),
 })"""

@@ -136,14 +136,14 @@ def test_the_authors_settings_are_the_dense_form_too(models, estimator, reused):
     models = copy.deepcopy(models)
     settings = Variant(estimator=estimator, encoder_only=False, lam=0.5, latent_tokens=150)
     for model in models[:2]:
-        model.size = model.size.but(source_end=True)
+        model.size = model.size.replace(source_end=True)
     assert_same(*(form(models, Y, reused, GREEDY, settings) for form in (round_trip, _dense_round_trip)), models)
 
 
 @pytest.mark.parametrize("source_end", [False, True])
 def test_the_end_token_passes_the_gradient_only_if_it_is_read(models, source_end):
     models = copy.deepcopy(models)
-    models.reconstructing.size = models.reconstructing.size.but(source_end=source_end)
+    models.reconstructing.size = models.reconstructing.size.replace(source_end=source_end)
     states = []
     models.inferring.register_forward_hook(lambda *call: states.append(call[-1]))
     terms = round_trip(models, Y[:1], NONE_REUSED[:1], GREEDY[:1], Variant(lam=1))

@@ -65,7 +65,7 @@ def test_ctcs_bigram_f1_is_a_sum_over_every_alignment(pairs):
     def collapsed(alignment):
         return [token for token, _ in groupby(alignment) if token != BLANK]
 
-    model, batch = randomised(CTC, SIZE.but(convolution=3)), Batch.of(*zip(*pairs, strict=True))
+    model, batch = randomised(CTC, SIZE.replace(convolution=3)), Batch.of(*zip(*pairs, strict=True))
     literal = 0
     for source, target in pairs:
         p = model(model.encode(pad([source])))[0].exp()

@@ -58,7 +58,7 @@ def french():
 
 def scripted(like, script=list, **about):
     """Its target language is its source's, unless another is named, so that values keep their form."""
-    return Translator(Scripted(script), like.tokenizer, like.about.but(**{"target": like.about.source} | about))
+    return Translator(Scripted(script), like.tokenizer, like.about.replace(**{"target": like.about.source} | about))
 
 
 def sentences_read(like, line, **about):
@@ -99,7 +99,7 @@ def test_chinese_is_cut_at_its_own_stops_and_written_without_spaces(french):
     model = Scripted(lambda ids: tokenizer.encode(human[tokenizer.decode(ids)]))
     lines = {"zh": "你好。我很好！", "en": "Hello. I am very well today, thank you!"}
     for source, target in [("zh", "en"), ("en", "zh")]:
-        translator = Translator(model, tokenizer, french.about.but(source=source, target=target, alphabet=""))
+        translator = Translator(model, tokenizer, french.about.replace(source=source, target=target, alphabet=""))
         assert translator.translate([lines[source]]) == [lines[target]]
 
 
@@ -120,7 +120,7 @@ def test_typography_gives_the_same_as_the_plain_line(french, typed, plain):
 
 def test_a_model_that_was_trained_with_curly_quotes_gets_those(french):
     tokenizer = Tokenizer.train(["L’eau est « là »."] * 5, 300)
-    translator = Translator(Scripted(list), tokenizer, french.about.but(alphabet=""))
+    translator = Translator(Scripted(list), tokenizer, french.about.replace(alphabet=""))
     assert translator.translate(["L’eau est « là ».", 'L\'eau est "là".']) == ["L’eau est « là ».", "L’eau est «là»."]
 
 

@@ -52,7 +52,7 @@ def test_more_text_gets_more_updates_and_less_dropout_unless_the_user_says_other
 def test_a_run_keeps_its_sizes_on_another_device(own, tmp_path, monkeypatch):
     on_cpu = recipe_of(tmp_path / "begun", *own)
     begun = Request("own", tmp_path / "begun", changes=[*LANGUAGES, *own])
-    request.built(begun, plan := plan_of(begun), [plan.data])
+    request.run_missing_stages(begun, plan := plan_of(begun), [plan.data])
     monkeypatch.setattr(request, "choose_device", lambda name: torch.device("cuda"))
     assert recipe_of(tmp_path / "begun", *own) == on_cpu
     assert recipe_of(tmp_path / "new", *own).teacher.tokens > on_cpu.teacher.tokens
@@ -158,7 +158,9 @@ def test_a_named_model_back_translates_with_its_own_tokenizer(own, tmp_path):
     (german := tmp_path / "more.de").write_text("Ein Hund läuft über eine Wiese.\n")
     changes = [*own, *LANGUAGES, f"data.mono_target={german}", "run.monolingual_model=multi30k-de-en-teacher"]
     plan = plan_of(asked := Request("own", tmp_path / "run", changes=changes))
-    data, made = request.built(asked, plan, [plan.data, *(x for x in plan.stages() if x.name == "back_translate")])
+    data, made = request.run_missing_stages(
+        asked, plan, [plan.data, *(x for x in plan.stages() if x.name == "back_translate")]
+    )
     ((source, target),) = ([Tokenizer.load(data).decode(ids.tolist()) for ids in pair] for pair in TokenStore(made))
     assert source.startswith("A dog") and target == "Ein Hund läuft über eine Wiese."
 

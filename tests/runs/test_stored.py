@@ -26,7 +26,7 @@ def test_a_moved_run_with_a_moved_corpus_trains_nothing_again(folder, finished, 
 
 
 @pytest.mark.parametrize(
-    "name, spoil, message",
+    "name, corrupt, message",
     [
         ("tokenizer.model", lambda content: content + b" ", "not the one"),
         ("model.safetensors", lambda content: content[:999], "damaged"),
@@ -39,16 +39,16 @@ def test_a_moved_run_with_a_moved_corpus_trains_nothing_again(folder, finished, 
         ("config.json", changed(max_tokens=10**10), "max_tokens"),
     ],
 )
-def test_a_spoilt_model_folder_is_refused(model, tmp_path, name, spoil, message):
+def test_a_spoilt_model_folder_is_refused(model, tmp_path, name, corrupt, message):
     copy = shutil.copytree(model, tmp_path / "moved")
     assert Translator.load(copy).translate(["The man."]) == Translator.load(model).translate(["The man."])
-    (copy / name).write_bytes(spoil((copy / name).read_bytes()))
+    (copy / name).write_bytes(corrupt((copy / name).read_bytes()))
     with pytest.raises(MgmoError, match=message):
         Translator.load(copy)
 
 
 @pytest.mark.parametrize(
-    "name, spoil, message",
+    "name, corrupt, message",
     [
         ("stages/format.json", changed(format=99), "Upgrade"),
         ("run.json", changed(format=99, files=None), "Upgrade"),
@@ -56,8 +56,8 @@ def test_a_spoilt_model_folder_is_refused(model, tmp_path, name, spoil, message)
         ("recipe.ini", lambda content: content.replace(b"format = 1", b"format = 99\nnew = 1"), "Upgrade"),
     ],
 )
-def test_a_run_that_is_newer_or_spoilt_is_refused_and_left_alone(folder, finished, name, spoil, message):
-    (folder / name).write_bytes(spoil((folder / name).read_bytes()))
+def test_a_run_that_is_newer_or_spoilt_is_refused_and_left_alone(folder, finished, name, corrupt, message):
+    (folder / name).write_bytes(corrupt((folder / name).read_bytes()))
     assert message in mgmo("run", folder / "recipe.ini", "--run-dir", folder, ok=False)
     assert name != "run.json" or message in mgmo("report", folder, ok=False)
     assert weights(folder) == weights(finished.folder)

@@ -79,7 +79,7 @@ def test_a_budget_belongs_to_its_own_stage_and_other_keys_are_passed_on(tmp_path
     before = load_recipe("own")
     after = load_recipe("own", ["cmlm.more_updates=2000", "cmlm.updates=7", "cmlm.dropout=0.4"])
     assert after.cmlm.more_updates == (2000,) and after.cmlm.updates == 7
-    assert (after.ctc, after.at_student) == (before.ctc.but(dropout=0.4), before.at_student.but(dropout=0.4))
+    assert (after.ctc, after.at_student) == (before.ctc.replace(dropout=0.4), before.at_student.replace(dropout=0.4))
     (mine := tmp_path / "mine.ini").write_text("[cmlm]\nupdates = 7\nmore_updates = 5\n")
     assert (load_recipe(mine).ctc.updates, load_recipe(mine).ctc.more_updates) == (7, ())
 

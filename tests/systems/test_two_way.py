@@ -43,5 +43,5 @@ def test_tatoeba_gives_monolingual_text_that_is_neither_parallel_nor_tested(data
     french, english = (set(corpus.monolingual[language]()) for language in ("fr", "en"))
     assert len(french) == len(english) == 30_000 and (len(corpus.valid), len(corpus.test)) == (1000, 12_681)
     assert not any(fr in french or en in english for fr, en in corpus.valid + corpus.test)
-    pairs = open_corpus(data.but(corpus="tatoeba", domain="", train_pairs=0), data_dir).train()
+    pairs = open_corpus(data.replace(corpus="tatoeba", domain="", train_pairs=0), data_dir).train()
     assert not any(fr in french and en in english for fr, en in pairs)

@@ -184,9 +184,9 @@ REFUSED = {
 @pytest.mark.filterwarnings("ignore:.*has no header")
 @pytest.mark.parametrize("files, train, message", REFUSED.values(), ids=REFUSED)
 def test_a_refusal_names_the_cause(files, train, message):
-    with pytest.raises(MgmoError, match=message) as refusal:
+    with pytest.raises(MgmoError, match=message) as error:
         opened(files, train)
-    assert "größe" in str(refusal.value) and "\n" not in str(refusal.value)
+    assert "größe" in str(error.value) and "\n" not in str(error.value)
 
 
 @pytest.mark.parametrize(
@@ -334,8 +334,8 @@ def test_a_slip_of_two_hundred_pairs_is_caught_wherever_it_starts(data_dir):
         list(side[:3000]) for side in zip(*opened({}, data_dir / "europarl/europarl").train(), strict=True)
     )
     for start in range(0, 2800, 70):
-        slipped = [*german[:start], *german[start + 1 : start + 201], "Zu viel.", *german[start + 201 :]]
-        assert find_misalignment(zip(english, slipped, strict=True))
+        shifted = [*german[:start], *german[start + 1 : start + 201], "Zu viel.", *german[start + 201 :]]
+        assert find_misalignment(zip(english, shifted, strict=True))
 
 
 def test_blank_lines_are_read_a_block_at_a_time_too():

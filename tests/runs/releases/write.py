@@ -1,7 +1,7 @@
 """Writes `stored.tar.xz`, with the code of each earlier release: `python tests/runs/releases/write.py`.
 
 For each it holds a finished run, and an interrupted run with the weights that it would have reached unbroken. The
-second release goes on in the folder of the first, and uses what only it had. The third starts anew.
+second release goes on in the folder of the first, and uses what only it had. The third starts again.
 """
 
 import hashlib
