@@ -29,9 +29,9 @@ from ..runs.request import cache_of
 
 # %% ../../nbs/library/bench/joey.ipynb #9fa8eadc
 TARGET_BLEU = 30.0
-JOEY_TRAINING = {"batch_size": 1500, "learning_rate": 0.003, "learning_rate_warmup": 300}
+JOEY_TRAINING = {"batch_size": 750, "learning_rate": 0.002, "learning_rate_warmup": 400}
 _DROPOUT = 0.0
-_VALIDATE_EVERY = 250
+_VALIDATE_EVERY = 600
 _Curve = list[tuple[float, float]]  # CPU seconds so far, and the validation BLEU then
 
 

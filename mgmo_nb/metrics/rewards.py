@@ -11,12 +11,13 @@ from functools import cache, partial
 from itertools import pairwise
 
 import torch
-from sacrebleu.metrics import CHRF, TER
+from sacrebleu.metrics import CHRF
 from torch import Tensor
 from torch.nn import functional as F
 
 from ..core.messages import MgmoError
 from ..core.plugins import check_name
+from .ter import FastTER
 from .words import word_spacer
 from ..text.lines import normalize
 from ..text.tokenizer import MASK, PAD, Tokenizer
@@ -120,7 +121,7 @@ def _chrf(tokenizer: Tokenizer, max_n: int, language: str) -> "Reward":
 
 
 def _ter(tokenizer: Tokenizer, max_n: int, language: str) -> "Reward":
-    metric = TER(case_sensitive=True)
+    metric = FastTER(case_sensitive=True)
     spaced = word_spacer(language)
 
     def score(hypothesis: str, reference: str) -> float:

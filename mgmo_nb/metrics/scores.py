@@ -22,6 +22,7 @@ from sacrebleu.metrics.base import Metric
 from ..core.messages import MgmoError, warn
 from ..core.plugins import check_name
 from .intervals import COUNTS, ROUNDS, SEED, interval, p_value, resampled_sums
+from .ter import FastTER
 from .words import bleu_metric, is_unspaced, language_of, word_spacer
 from ..text.languages import base_language, in_lower_case
 
@@ -104,7 +105,7 @@ def _ter(hypotheses: Sequence[str], references: Sequence[Sequence[str]], languag
         if max(len(line.split()) for line in lines) > _MAX_TER_WORDS:
             warn(f"TER is left out: line {number} has over {_MAX_TER_WORDS} words, and would take too long.")
             return None
-    return _Resampled.of(TER(), ours, theirs)
+    return _Resampled.of(FastTER(), ours, theirs)
 
 # %% ../../nbs/library/metrics/scores.ipynb #5acd4390
 class Scorer:

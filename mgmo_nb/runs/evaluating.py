@@ -51,9 +51,8 @@ def evaluate_models(
 ) -> list[dict[str, Any]]:
     "Translate `source` with each model, and give the rows that `mgmo score` would give for the translations."
     names = [found for name in models for found in _models_in(name)]
-    abouts = {
-        name: Translator.load(name, "cpu", engine="torch").about for name in names
-    }  # refuses a bad one before any work
+    engine = "torch" if raw else "auto"  # as a run's tables are scored, or as `translate` writes
+    abouts = {name: Translator.load(name, "cpu", engine).about for name in names}  # finds a bad one before any work
     about = abouts[names[0]]
     for name in names:
         if abouts[name].direction != about.direction:
@@ -70,9 +69,7 @@ def evaluate_models(
     with each_warning_once():
         for name in names:
             with working_on(str(name)), warnings_about(source):
-                lines = translate_blocks(
-                    Translator.load(name, device, engine="torch"), [sources], decoding, collapse, handling
-                )
+                lines = translate_blocks(Translator.load(name, device, engine), [sources], decoding, collapse, handling)
                 systems.append((str(name), list(chain(*lines))))
         with working_on("Scoring"):
             return score_systems(systems, scorer, sources)
