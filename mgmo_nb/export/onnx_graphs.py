@@ -29,6 +29,7 @@ from mgmo_nb.export.onnx_layers import (
     linear_node,
     rounded,
 )
+from .ranges import largest_values
 from ..models.ctc import BLANK
 from ..models.transformer import Transformer
 from ..nat_model import CMLM, CTC
@@ -87,7 +88,7 @@ def _likeliest_of_shortlist(graph: Graph, model: CTC, shortlist: np.ndarray, sta
 
     def of_one_sentence(slots: str, source: str) -> list[tuple[int, str]]:
         listed = graph.Reshape(graph.Gather(table.astype(np.int32), source), [-1])
-        is_listed = graph.ScatterElements(always, listed, graph.Gather(allowed, listed))
+        is_listed = graph.ScatterElements(always, listed, graph.Expand(np.array(True), graph.Shape(listed)))
         tokens = graph.Reshape(graph.NonZero(is_listed), [-1])
         rows, row_scales, biases = (graph.Gather(x, tokens) for x in (weight, scale, output.bias))
         slots, step, zero = rounded(graph, slots)
@@ -193,5 +194,6 @@ ONNX_GRAPHS: dict[str, Callable[[Graph, Any], _Outputs]] = {CMLM.kind: _cmlm, CT
 def export_onnx(model: Transformer, folder: Path, int8: bool = False, small: bool = False) -> None:
     "Write `model.onnx`. With `int8` it computes in 8 bits; a `small` one only stores its weights so."
     graph = Graph(int8, small)
+    graph.largest = largest_values(model) if int8 else {}
     outputs = ONNX_GRAPHS[model.kind](graph, model)
     write_bytes(folder / "model.onnx", graph.model(_INPUTS, outputs).SerializeToString())

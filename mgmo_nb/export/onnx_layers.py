@@ -29,6 +29,7 @@ class Graph:
     def __init__(self, int8: bool, small: bool = False) -> None:
         self.int8 = int8
         self.small = small
+        self.largest: dict[nn.Module, Tensor] = {}  # for `int8`: what `largest_values` gives
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
         self.options: dict[str, tuple[int, list[Any]]] = {}
@@ -92,7 +93,8 @@ class Graph:
         return helper.make_model(graph, opset_imports=operators, ir_version=9)
 
 # %% ../../nbs/library/export/onnx_layers.ipynb #2c03ef48
-_RANGE = 6.0
+_RANGE = 4.0
+_MARGIN = 1.1  # real text may give larger values than made-up text
 
 
 class Affine(NamedTuple):
@@ -117,13 +119,15 @@ def _stacked(*layers: Affine) -> Affine:
     return Affine(*map(torch.cat, zip(*layers, strict=True)))
 
 
-def _balanced(first: Affine, second: Affine, through_relu: bool) -> tuple[Affine, Affine]:
+def _size(graph: Graph, module: nn.Module, usual: Tensor) -> Tensor:
+    "The `usual` size of each channel; or a larger one, if that is needed to clip nothing."
+    return usual.maximum(graph.largest[module] * _MARGIN / _RANGE) if module in graph.largest else usual
+
+
+def _balanced(graph: Graph, first: Affine, second: nn.Module) -> tuple[Affine, Affine]:
     "Two layers that together do the same, with values between them that have the size 1."
-    size = first.weight.norm(dim=1).clamp(min=1e-6)
-    if through_relu:  # the bias must stay before it, and may raise the values
-        size = size + first.bias.clamp(min=0) / _RANGE
-        return Affine(first.weight / size[:, None], first.bias / size), second.after(size, 0 * size)
-    return Affine(first.weight / size[:, None], 0 * first.bias), second.after(size, first.bias)
+    size = _size(graph, second, (first.weight.norm(dim=1) + first.bias.abs() / _RANGE).clamp(min=1e-6))
+    return Affine(first.weight / size[:, None], first.bias / size), Affine.of(second).after(size, 0 * size)
 
 
 def in_bytes(weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -149,18 +153,20 @@ def linear_node(graph: Graph, x: str, layer: Affine, relu: bool = False) -> str:
 
 
 class Normed(NamedTuple):
-    "A LayerNorm's output without its gain and bias."
+    "A LayerNorm's output without its gain and bias, and with each channel divided by its `size`."
 
     values: str
     norm: nn.LayerNorm
+    size: Tensor
 
     @classmethod
     def of(cls, graph: Graph, x: str, norm: nn.LayerNorm) -> "Normed":
-        return cls(graph.LayerNormalization(x, torch.ones_like(norm.weight), epsilon=norm.eps), norm)
+        size = _size(graph, norm, torch.ones_like(norm.weight))
+        return cls(graph.LayerNormalization(x, 1 / size, epsilon=norm.eps), norm, size)
 
     def read_by(self, layer: Affine) -> Affine:
         "The layer, changed so that it can read these values."
-        return layer.after(self.norm.weight, self.norm.bias)
+        return layer.after(self.size * self.norm.weight, self.norm.bias)
 
 
 def _norm(graph: Graph, x: str, norm: nn.LayerNorm) -> str:
@@ -186,16 +192,16 @@ def _convolution(graph: Graph, convolution: Convolution, x: str, real: str) -> s
     return graph.Add(x, graph.Squeeze(graph.Transpose(mixed, perm=[0, 2, 3, 1]), [1]))
 
 
-def _projections(attention: Any, queries: Normed, memory: Normed) -> tuple[Affine, Affine, Affine]:
+def _projections(graph: Graph, attention: Any, queries: Normed, memory: Normed) -> tuple[Affine, Affine, Affine]:
     "An attention block's layers for the queries, for the keys and values, and for the output."
     width = attention.query.in_features
     key_value = memory.read_by(Affine.of(attention.key_value))
-    value, out = _balanced(key_value.rows(width, 2 * width), Affine.of(attention.out), through_relu=False)
+    value, out = _balanced(graph, key_value.rows(width, 2 * width), attention.out)
     return queries.read_by(Affine.of(attention.query)), _stacked(key_value.rows(0, width), value), out
 
 
 def _self_attention(graph: Graph, attention: Any, x: Normed, real: str) -> str:
-    query, key_value, out = _projections(attention, x, x)
+    query, key_value, out = _projections(graph, attention, x, x)
     all_three = _stacked(query, key_value)
     options = {"num_heads": attention.heads, "mask_filter_value": -1e9}
     if graph.int8:
@@ -208,7 +214,7 @@ def _self_attention(graph: Graph, attention: Any, x: Normed, real: str) -> str:
 
 
 def _cross_attention(graph: Graph, attention: Any, x: Normed, source: EncodedNodes) -> str:
-    query, key_value, out = _projections(attention, x, source.normed)
+    query, key_value, out = _projections(graph, attention, x, source.normed)
     by_sentence = graph.Concat(graph.Shape(source.real, end=1), [-1, len(query.bias)], axis=0)
     queries = graph.Reshape(linear_node(graph, x.values, query), by_sentence)
     memory = graph.Split(linear_node(graph, source.normed.values, key_value), outputs=2, axis=-1, num_outputs=2)
@@ -220,7 +226,7 @@ def _cross_attention(graph: Graph, attention: Any, x: Normed, source: EncodedNod
 def _feed_forward(graph: Graph, block: nn.Sequential, x: str) -> str:
     norm, widen, _, narrow = block
     normed = Normed.of(graph, x, cast(nn.LayerNorm, norm))
-    first, second = _balanced(normed.read_by(Affine.of(widen)), Affine.of(narrow), through_relu=True)
+    first, second = _balanced(graph, normed.read_by(Affine.of(widen)), narrow)
     return linear_node(graph, linear_node(graph, normed.values, first), second, relu=True)
 
 

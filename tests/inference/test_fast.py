@@ -71,7 +71,7 @@ def test_changed_weights_are_never_translated_by_an_old_export(tmp_path):
 
 
 def test_an_engine_that_disagrees_is_never_used(cache, tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_layers, "_RANGE", 1.0)  # rounding now clips most values
+    monkeypatch.setattr(onnx_layers, "_RANGE", 200.0)  # the steps of rounding are now far too large
     with pytest.raises(MgmoError, match="In 8 bits"):
         export_model(find_model(BEST), tmp_path / "export", int8=True)
     assert Translator.load(BEST).translate([LINE]) == [ENGLISH]
