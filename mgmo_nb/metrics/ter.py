@@ -26,7 +26,7 @@ class _Distance:
             distance = Levenshtein.distance(words, self.reference)
             if distance < lib_ter._BEAM_WIDTH - 1:
                 return distance, ""
-            edits = Counter(kind for kind, _, _ in Levenshtein.editops(words, self.reference).as_list())
+            edits = Counter(edit.tag for edit in Levenshtein.editops(words, self.reference))
             if max(edits["insert"], edits["delete"]) < lib_ter._BEAM_WIDTH - 1:
                 return distance, ""
         return self.theirs(words)
