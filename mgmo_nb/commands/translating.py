@@ -171,8 +171,9 @@ def translate_command(
     elif nbest is not None:
         blocks = _nbest_lines(translator, sources, nbest, decoding, collapse, raw)
     else:
-        handling = TextHandling.of(raw, split_sentences, protect)
-        blocks = translate_blocks(translator, sources, decoding, collapse, handling, os.path.isfile(inputs[0]))
+        blocks = translate_blocks(
+            translator, sources, decoding, collapse, TextHandling.of(raw, split_sentences, protect)
+        )
         if not any(map(_is_terminal, (written, *inputs))):
             blocks = _with_progress(blocks)
     with nullcontext() if input == Path("-") else warnings_about(input):

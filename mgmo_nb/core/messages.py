@@ -69,11 +69,6 @@ class Faults:
         "The `message` may name `{count}`, and the first fault's `{line}` and `details`."
         self._found.setdefault(message, {"count": 0, "line": self.lines_before + line, **details})["count"] += 1
 
-    def take(self, later: "Faults") -> None:
-        "Add the faults that were gathered separately for some later lines."
-        for message, details in later._found.items():
-            self._found.setdefault(message, details | {"count": 0})["count"] += details["count"]
-
     def __enter__(self) -> Self:
         return self
 

@@ -35,7 +35,6 @@ class Backend:
 
     one_pass: bool
     max_tokens: int
-    threads = 1  # if more, they work while Python prepares the next lines
     refines = False  # can it take several passes?
 
     def batch_tokens(self, decoding: Decoding) -> int:

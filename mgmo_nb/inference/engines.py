@@ -8,13 +8,11 @@ __all__ = ['engine_threads', 'OnnxBackend', 'CTranslate2Backend', 'describe_expo
 # %% ../../nbs/library/inference/engines.ipynb #f12ce4ce
 import os
 import sys
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -38,9 +36,6 @@ def engine_threads() -> int:
 
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, psutil.cpu_count(logical=False) or allowed)
-
-
-_ALL_THREADS: dict[int, Any] = defaultdict(Lock)  # by process; one caller at a time gets all the cores
 
 
 class _EngineBackend(Backend):
@@ -90,7 +85,7 @@ class _EngineBackend(Backend):
         "Threads gain little by sharing a small batch, so where there are enough batches, each takes its own."
         if not 1 < self.threads <= len(batches) / 2:
             return super().generate_all(batches, decoding)
-        with _ALL_THREADS[os.getpid()], ThreadPool(self.threads) as pool:
+        with ThreadPool(self.threads) as pool:
             return pool.map(partial(self._run, self.engine(in_bulk=True), decoding), batches, chunksize=1)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -127,7 +122,6 @@ class OnnxBackend(_EngineBackend):
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1 if in_bulk else self.threads
-        options.enable_cpu_mem_arena = not in_bulk  # threads that share one arena pass memory between their caches
         options.enable_mem_pattern = False  # it would plan the memory again for each shape
         options.log_severity_level = 3  # it warns of any optional input
         return onnxruntime.InferenceSession(self.folder / "model.onnx", options, ["CPUExecutionProvider"])

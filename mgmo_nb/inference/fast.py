@@ -91,7 +91,6 @@ class FastBackend(Backend):
     def __init__(self, export: Backend, files: _Files) -> None:
         self.export = export
         self.files = files
-        self.threads = export.threads
         self.one_pass = export.one_pass
         self.max_tokens = export.max_tokens
         self.refines = getattr(export, "tries_lengths", False)

@@ -8,8 +8,7 @@ __all__ = ['RANKING_LENGTH_WEIGHT', 'LoadedModel', 'encode_lines', 'raw_lines', 
 # %% ../../nbs/library/inference/translator.ipynb #b8f28e48
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import chain, count
 from pathlib import Path
@@ -168,51 +167,19 @@ def _translate_chunk(
     return list(translate_lines(model.text_path, translate, lines, handling, faults))
 
 
-def _two_at_a_time(work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    "Like `map`. While the engine translates one chunk, Python prepares the next."
-    with ThreadPoolExecutor(2) as pool:
-        running: list[Future[Any]] = []
-        for item in items:
-            running.append(pool.submit(work, item))
-            if len(running) == 2:
-                yield running.pop(0).result()
-        yield from (future.result() for future in running)
-
-
 def translate_blocks(
-    model: LoadedModel,
-    blocks: Iterable[Iterable[str]],
-    decoding: Decoding,
-    collapse: bool,
-    handling: TextHandling,
-    read_ahead: bool = False,
+    model: LoadedModel, blocks: Iterable[Iterable[str]], decoding: Decoding, collapse: bool, handling: TextHandling
 ) -> Iterator[list[str]]:
-    """Translate more lines than fit in memory.
-
-    One block is answered before the next is asked for, as a filter must, unless we may `read_ahead`.
-    """
+    "Translate more lines than fit in memory. One block is answered before the next is asked for, as a filter must."
     if decoding.passes > 1 and model.about.tuned_for_one_pass and model.backend.refines:
         warn("This model was tuned to fill in masks only, not to revise its words, so more passes may lower quality.")
     if not handling.raw:
         decoding = _with_defaults(decoding, length_weight=RANKING_LENGTH_WEIGHT)
-
-    def chunks() -> Iterator[tuple[list[str], Faults]]:
-        done = 0
-        for block in blocks:
-            for chunk in in_chunks(_as_lines(block, done), characters=300_000, most=2000):
-                own = Faults()
-                own.lines_before, done = done, done + len(chunk)
-                yield chunk, own
-
-    def translate(item: tuple[list[str], Faults]) -> tuple[list[str], Faults]:
-        chunk, own = item
-        return _translate_chunk(model, chunk, decoding, collapse, handling, own), own
-
-    each: Any = _two_at_a_time if read_ahead and model.backend.threads > 1 else map
     with Faults() as faults:
-        for lines, own in each(translate, chunks()):
-            faults.take(own)
-            yield lines
+        for block in blocks:
+            for chunk in in_chunks(_as_lines(block, faults.lines_before), characters=300_000, most=2000):
+                yield _translate_chunk(model, chunk, decoding, collapse, handling, faults)
+                faults.lines_before += len(chunk)
 
 # %% ../../nbs/library/inference/translator.ipynb #d6ca30b1
 class Scored(NamedTuple):
@@ -341,8 +308,7 @@ class Translator(LoadedModel):
         """
         decoding = _decoding(beam=beam, length_candidates=length_candidates, passes=passes, length_ratio=length_ratio)
         handling = TextHandling.of(raw, split_sentences, protect, hints)
-        is_long = isinstance(sentences, Sized) and len(sentences) > 2000
-        return list(chain(*translate_blocks(self, [sentences], decoding, collapse, handling, read_ahead=is_long)))
+        return list(chain(*translate_blocks(self, [sentences], decoding, collapse, handling)))
 
     def nbest(
         self,

@@ -93,19 +93,3 @@ def test_a_cache_that_is_damaged_deleted_or_read_only_does_no_harm(cache, model,
     cache.touch()  # nothing can be written below a file
     with pytest.warns(MgmoWarning, match="MGMO_CACHE_DIR"):
         assert Translator.load(model).translate(["The man."])
-
-
-def test_reading_ahead_changes_neither_the_lines_nor_the_warnings():
-    translator = Translator.load(BEST)
-    lines = (
-        [LINE, "", "12 345", *[""] * 4000]
-        + ["The members of the committee would have voted with them."] * 2
-        + ["Merci."]
-    )
-
-    def written(threads):
-        translator.backend.threads = threads
-        with pytest.warns(MgmoWarning, match=r"2 line\(s\), from line 4004,"):
-            return translator.translate(lines)
-
-    assert written(2) == written(1) and written(2)[-1] == "Thank you."
