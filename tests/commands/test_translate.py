@@ -64,9 +64,11 @@ def test_output_goes_where_the_path_leads(finished, model, tmp_path):
 
     os.mkfifo(pipe := tmp_path / "pipe")
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
-    mgmo("translate", model, "--raw", "-i", source, "-o", pipe)
+    mgmo("translate", model, "--raw", "--engine", "torch", "-i", source, "-o", pipe)
     assert os.read(reader, 1 << 16) == expected
-    assert mgmo("translate", model, "--raw", "-i", source, "-o", "/dev/stdout").encode() == expected
+    assert (
+        mgmo("translate", model, "--raw", "--engine", "torch", "-i", source, "-o", "/dev/stdout").encode() == expected
+    )
 
 
 def test_a_refused_translation_destroys_nothing(model, tmp_path):

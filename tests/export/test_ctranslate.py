@@ -76,7 +76,7 @@ def test_the_folder_serves_without_our_code(finished, exported, pairs):
 
 
 def test_refusals(finished, exported, tmp_path, monkeypatch):
-    assert "in the way" in mgmo("export", finished.folder / "models/teacher", exported, ok=False)
+    assert "is not empty" in mgmo("export", finished.folder / "models/teacher", exported, ok=False)
     monkeypatch.setattr(ctranslate, "has_ctranslate2", lambda: False)
     with pytest.raises(MgmoError, match="not installed"):
         mgmo_nb.run(TINY, tmp_path / "run", changes=["distill.engine=ctranslate2"])

@@ -85,7 +85,7 @@ def test_a_run_takes_our_teacher_from_the_hub(hub, finished, own, tmp_path):
 def test_what_is_not_ours_is_refused_and_not_fetched(hub):
     (hub.root / "other").mkdir(parents=True)
     (hub.root / "other/config.json").write_text('{"model_type": "t5"}')
-    with pytest.raises(MgmoError, match="can be a run.teacher_model"):
+    with pytest.raises(MgmoError, match="Use it as run.teacher_model"):
         Translator.load("hf:me/other")
     with pytest.raises(MgmoError, match="Could not download hf:me/none"):
         Translator.load("hf:me/none")

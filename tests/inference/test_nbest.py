@@ -60,7 +60,7 @@ def test_the_command_gives_lists_and_scores_in_one_form(tmp_path):
         [float(rows[n][2]) for n in (0, 2, 3)], abs=2e-4, nan_ok=True
     )
     assert "has 1 lines but" in mgmo("translate", name, "--score-reference", given, stdin="Un.", ok=False)
-    assert "goes alone" in mgmo("translate", name, "--nbest", 2, "--protect", ok=False)
+    assert "cannot be combined" in mgmo("translate", name, "--nbest", 2, "--protect", ok=False)
     assert "input too" in mgmo("translate", name, "--score-reference", given, "-o", given, ok=False)
 
 

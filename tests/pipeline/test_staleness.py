@@ -46,7 +46,10 @@ def run_edited(folder, own, tmp_path):
 
 
 def test_an_edited_loss_and_default_are_named_and_trained(run_edited, folder, finished):
-    said = run_edited(("mgmo.py", LOSS, LOSS.replace("-(", "(")), ("mgmo.py", "setting(0.005,", "setting(0.05,"))
+    said = run_edited(
+        ("mgmo.py", LOSS, LOSS.replace("-(", "(")),
+        ("mgmo.py", "float = setting(\n        0.005,", "float = setting(\n        0.05,"),
+    )
     assert "mgmo.seed1 runs again" in said and "the code of mgmo has changed" in said
     assert "mgmo.alpha is 0.05, not 0.005" in said
     before, after = weights(finished.folder), weights(folder)
@@ -66,14 +69,14 @@ def test_an_edited_trainer_gives_a_new_model_but_an_upgraded_one_does_not(run_ed
 
 def test_a_docstring_a_comment_a_message_and_an_edit_elsewhere_train_nothing(run_edited):
     said = run_edited(
-        ("mgmo.py", "The mean over sentences of", "The average over sentences of"),
+        ("mgmo.py", "as a mean over", "as an average over"),
         ("mgmo.py", LOSS, f"# negated\n    {LOSS}"),
         ("training/trainer.py", 'MgmoError("The trainer', 'MgmoError("Sorry. The trainer'),
         ("training/trainer.py", "resuming after update", "{name} goes on from update"),
-        ("training/trainer.py", "At its peak.", "The highest rate."),
+        ("training/trainer.py", "The peak learning rate.", "The highest rate."),
         ("mgmo.py", "-matches + LENGTH_WEIGHT", "matches + LENGTH_WEIGHT"),  # the loss of `bon`, in the same module
         ("objectives/oaxe.py", "return", "return -1 * "),
-        ("report/plots.py", "4.2 * bands", "5 * bands"),
+        ("report/plots.py", "3.6 * bands", "5 * bands"),
     )
     assert "holds these results already" in said
 

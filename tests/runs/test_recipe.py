@@ -20,7 +20,9 @@ def test_the_later_budget_counts(tmp_path):
 def test_a_printed_recipe_is_the_same_recipe(tmp_path):
     for options in ([], ["--all"]):
         text = mgmo("recipe", "toy", "--set", "mgmo.gamma=2", *options)
-        assert "gamma = 2.0" in text and "# γ: larger hides less" in text and ("alpha" in text) == bool(options)
+        assert (
+            "gamma = 2.0" in text and "# γ, which controls the masking" in text and ("alpha" in text) == bool(options)
+        )
         (tmp_path / "printed.ini").write_text(text)
         assert load_recipe(tmp_path / "printed.ini") == load_recipe("toy", ["mgmo.gamma=2"])
 
