@@ -51,13 +51,15 @@ class _ForeignInCTranslate2(CTranslate2Backend):
 
 
 def _convert_foreign(model: HuggingFaceBackend, folder: str) -> None:
-    "The converter reads a folder. We give it a copy of the model that is already open, so it fetches nothing."
+    "The converter gets the model that is already open, so it fetches nothing."
     from ctranslate2.converters import TransformersConverter
 
-    with TemporaryDirectory() as original:
-        model.model.save_pretrained(original)
-        model.words.theirs.save_pretrained(original)
-        TransformersConverter(original).convert(folder, force=True)
+    with TemporaryDirectory() as settings:
+        model.model.config.save_pretrained(settings)
+        converter = TransformersConverter(settings)
+        converter.load_model = lambda *_, **__: model.model
+        converter.load_tokenizer = lambda *_, **__: model.words.theirs
+        converter.convert(folder, force=True)
 
 
 def in_ctranslate2(model: Teacher | HuggingFaceBackend, device: torch.device, int8: bool = False) -> CTranslate2Backend:

@@ -89,7 +89,7 @@ def test_what_is_not_ours_is_refused_and_not_fetched(hub):
         Translator.load("hf:me/other")
     with pytest.raises(MgmoError, match="Could not download hf:me/none"):
         Translator.load("hf:me/none")
-    assert set(hub.asked) == {"config.json", "export.json"}
+    assert set(hub.asked) == {"config.json"}
 
 
 def test_an_edited_card_stays(folder, own):

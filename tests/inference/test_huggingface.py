@@ -143,7 +143,12 @@ def test_it_translates_and_scores_as_the_library_does(teachers, kind, short_pair
         )
 
 
-def test_ctranslate2_writes_what_the_library_does(teachers, short_pairs, tmp_path):
+@pytest.mark.parametrize("is_first_process", [True, False])
+def test_ctranslate2_writes_what_the_library_does(teachers, short_pairs, tmp_path, monkeypatch, is_first_process):
+    """Under torchrun, Transformers lets only the first process save a model."""
+    monkeypatch.setattr(
+        transformers.PreTrainedModel, "should_save_on_this_rank", lambda *_: is_first_process, raising=False
+    )
     pytest.importorskip("ctranslate2", reason="needs the extra ctranslate2")
     teacher = teachers["t5"]
     given = check_huggingface(str(teacher.folder), HuggingFaceSettings(**teacher.settings), ABOUT)
