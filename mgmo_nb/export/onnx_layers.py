@@ -125,7 +125,9 @@ def _size(graph: Graph, module: nn.Module, usual: Tensor) -> Tensor:
 
 
 def _balanced(graph: Graph, first: Affine, second: nn.Module) -> tuple[Affine, Affine]:
-    "Two layers that together do the same, with values between them that have the size 1."
+    "Two layers that together do the same. In 8 bits, the values between them have the size 1."
+    if not graph.int8:
+        return first, Affine.of(second)
     size = _size(graph, second, (first.weight.norm(dim=1) + first.bias.abs() / _RANGE).clamp(min=1e-6))
     return Affine(first.weight / size[:, None], first.bias / size), Affine.of(second).after(size, 0 * size)
 
@@ -153,20 +155,23 @@ def linear_node(graph: Graph, x: str, layer: Affine, relu: bool = False) -> str:
 
 
 class Normed(NamedTuple):
-    "A LayerNorm's output without its gain and bias, and with each channel divided by its `size`."
+    "A LayerNorm's output is `gain · values + offset`. In 8 bits, the `values` have the size 1."
 
     values: str
-    norm: nn.LayerNorm
-    size: Tensor
+    gain: Tensor
+    offset: Tensor
 
     @classmethod
     def of(cls, graph: Graph, x: str, norm: nn.LayerNorm) -> "Normed":
-        size = _size(graph, norm, torch.ones_like(norm.weight))
-        return cls(graph.LayerNormalization(x, 1 / size, epsilon=norm.eps), norm, size)
+        ones = torch.ones_like(norm.weight)
+        if not graph.int8:  # the next layer then keeps its weights, so a `small` graph rounds nothing a second time
+            return cls(_norm(graph, x, norm), ones, 0 * ones)
+        size = _size(graph, norm, ones)
+        return cls(graph.LayerNormalization(x, 1 / size, epsilon=norm.eps), size * norm.weight, norm.bias)
 
     def read_by(self, layer: Affine) -> Affine:
         "The layer, changed so that it can read these values."
-        return layer.after(self.size * self.norm.weight, self.norm.bias)
+        return layer.after(self.gain, self.offset)
 
 
 def _norm(graph: Graph, x: str, norm: nn.LayerNorm) -> str:
