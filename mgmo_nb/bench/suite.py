@@ -23,7 +23,7 @@ from .running_text import bench_running_text
 from .timing import Bench
 from .translation import bench_base, bench_engines, bench_latency, bench_translate
 from .updates import bench_gleu, bench_mgmo, bench_teacher
-from .waiting import bench_waiting
+from .waiting import bench_chapters, bench_waiting
 from ..core.messages import MgmoError, say
 from ..core.settings import suggest
 from ..inference.teacher_engine import ctranslate2_fault
@@ -49,6 +49,7 @@ _WORKS: dict[str, Callable[[Bench], pd.DataFrame]] = {
     "latency": bench_latency,
     "joey": bench_joey,
     "waiting": bench_waiting,
+    "chapters": bench_chapters,
 }
 
 

@@ -242,7 +242,7 @@ def bench_command(
         str,
         Argument(
             help="mgmo, gleu, teacher, translate, base, or all five; "
-            "or engines, start, file, text, compile, crt, gradient, estimator, masking, latency, joey, waiting "
+            "or engines, start, file, text, compile, crt, gradient, estimator, masking, latency, joey, waiting, chapters "
             "or corpus."
         ),
     ] = "all",

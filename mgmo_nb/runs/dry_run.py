@@ -16,6 +16,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -39,11 +40,14 @@ from ..training.trainer import TrainingSettings
 _UPDATES = {"cpu": 3, "cuda": 7, "mps": 7}
 _MOST_CPU_TOKENS = 800  # in an update
 _TOKENS_TO_FILL_A_SUBWORD = 16  # of sampled text, so that the vocabulary gets its real size
-_TRANSLATIONS = {"cpu": 12, "cuda": 2000, "mps": 400}  # enough to fill a few batches
+_TRANSLATIONS = {"cpu": 16, "cuda": 2000, "mps": 400}
 
 
-def _every(step: int, read: Callable[[], Iterable[Any]]) -> list[Any]:
-    return list(islice(read(), 0, None, step))
+def _for_trial(step: int, copies: int, read: Callable[[], Iterable[Any]]) -> list[Any]:
+    "A sample that starts with copies of one row of average length. A teacher gets those as one batch."
+    sample = list(islice(read(), 0, None, step))
+    average = fmean(len("".join(row)) for row in sample)
+    return [min(sample, key=lambda row: abs(len("".join(row)) - average))] * copies + sample
 
 
 def _trial_tokens(training: TrainingSettings, device: str) -> int:
@@ -54,18 +58,20 @@ def _trial_plan(plan: Plan, device: str, tokens: float) -> Plan:
     recipe, corpus = plan.recipe, plan.corpus
     wanted = _TOKENS_TO_FILL_A_SUBWORD * max(4000, recipe.tokenizer.vocab_size)
     step = max(1, int(tokens / wanted))
-    size = math.ceil(corpus.size / step)
+    copies = _TRANSLATIONS["cpu"] * (device == "cpu")  # a GPU's trial translates enough to fill its batches
+    sampled = partial(_for_trial, step, copies)
+    size = copies + math.ceil(corpus.size / step)
     valid = replace(corpus.held_out["valid"], pairs=corpus.valid[:2], more_references=[])
     sample = replace(
         corpus,
         held_out=corpus.held_out | {"valid": valid},
         for_training=None,
         for_monolingual=None,
-        train=partial(_every, step, corpus.train),
+        train=partial(sampled, corpus.train),
         size=size,
-        monolingual={language: partial(_every, step, read) for language, read in corpus.monolingual.items()},
+        monolingual={language: partial(sampled, read) for language, read in corpus.monolingual.items()},
         distilled=corpus.distilled
-        and replace(corpus.distilled, train=partial(_every, step, corpus.distilled.train), for_training=None),
+        and replace(corpus.distilled, train=partial(sampled, corpus.distilled.train), for_training=None),
     )
     updates = _UPDATES[device]
     short = {"updates": updates, "epochs": 0, "validate_every": updates, "patience": 0, "as_long_as": ""}
@@ -74,14 +80,16 @@ def _trial_plan(plan: Plan, device: str, tokens: float) -> Plan:
         for name, x in vars(recipe).items()
         if isinstance(x, TrainingSettings)
     }
-    sections["distill"] = recipe.distill.replace(share=min(1, _TRANSLATIONS[device] / size))
+    sections["distill"] = recipe.distill.replace(share=min(1, _TRANSLATIONS[device] / size), spliced=0)
     sections["augmentation"] = recipe.augmentation.replace(share=0)
     sections["run"] = recipe.run.replace(seeds=recipe.run.seeds[:1])
     return replace(plan, recipe=recipe.replace(**sections), corpus=sample)
 
 
 def _kind(stage: Stage) -> str:
-    "The same for every seed, and in the trial run."
+    "The same for every seed, and in the trial run. A teacher is timed once, whatever text it translates."
+    if "beam" in stage.inputs:
+        return f"translating with {stage.inputs['teacher'].name}"
     name = re.sub(r"^trial\.|\.seed\d+$", "", stage.name)
     return name + "+" * ("previous" in stage.inputs)
 
@@ -99,7 +107,7 @@ def _run_trial(plan: Plan, kinds: set[str], cache: StageCache, tokens: float) ->
             say(f"Trying {stage.name}.")
         with redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             build(cache, [stage])
-        records[_kind(stage)] = cache.entry(stage).facts
+        records.setdefault(_kind(stage), cache.entry(stage).facts)
     return records
 
 # %% ../../nbs/library/runs/dry_run.ipynb #36e546b3

@@ -119,16 +119,20 @@ def _translations(
     if done := total - sum(map(len, missing)):
         say(f"{job.name}: resuming after {done:,} sentences.")
     started = time.perf_counter()
+    read = written = 0
     with Meter(job.name, total, "sentences", done) as meter:
         for rows in missing:
             targets = job.processes.spread(search.translate, [store[n][0] for n in rows])
+            read += sum(len(store[n][0]) for n in rows)
+            written += sum(map(len, targets))
             if job.processes.leads:
                 write_lines(checkpoints[rows], [json.dumps(targets)])
             if meter.advance(len(rows)) and rows.stop < total:
                 meter.write()
             if rows.stop < total and any(job.processes.gather(stop_is_due())):
                 stop()
-    pace = (time.perf_counter() - started) / max(total - done, 1)
+    # A dry run reads this pace. Its untrained teacher never ends a sentence, so surplus tokens do not count.
+    pace = (time.perf_counter() - started) / max(total - done, 1) * min(1, read / max(written, 1))
     return chain.from_iterable(map(read_json, checkpoints.values())), {"seconds_a_sentence": round(pace, 5)}
 
 # %% ../../nbs/library/stages/distillation.ipynb #6327f698
