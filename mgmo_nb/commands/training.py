@@ -242,8 +242,8 @@ def bench_command(
         str,
         Argument(
             help="mgmo, gleu, teacher, translate, base, or all five; "
-            "or engines, start, file, text, compile, crt, gradient, estimator, masking, latency, joey, waiting, chapters "
-            "or corpus."
+            "or engines, start, file, text, compile, crt, gradient, estimator, masking, latency, joey, waiting, "
+            "chapters or corpus."
         ),
     ] = "all",
     recipe: _Recipe = None,
