@@ -65,6 +65,9 @@ class Plot(matplotlib.figure.Figure):
 
     def savefig(self, *args: Any, **kwargs: Any) -> None:
         with themed(), warnings.catch_warnings(record=True, action="always") as caught:
+            if layout := self.get_layout_engine():  # lay it out once, however many formats it is saved in
+                layout.execute(self)
+                self.set_layout_engine(None)
             super().savefig(*args, **kwargs)
         others = [warning for warning in caught if "missing from" not in str(warning.message)]
         for warning in others:
