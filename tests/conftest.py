@@ -5,6 +5,7 @@ import sys
 import tempfile
 from configparser import ConfigParser
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from forked import Command, blank_report
 from hypothesis import settings
 
 import mgmo_nb
+from mgmo_nb.report.page import write_report
 from mgmo_nb.runs import runner
 from mgmo_nb.runs.recipe_files import parse_changes
 from mgmo_nb.text.grammar import toy_corpus
@@ -93,6 +95,18 @@ def no_default_data_dir():
     os.environ.pop("MGMO_DATA_DIR", None)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def without_reports():
+    """Drawing its report would take a third of a tiny run's time, so a run leaves an empty file instead."""
+    with patch.object(runner, "write_report", blank_report):
+        yield
+
+
+def with_reports():
+    """A decorator for a test or a fixture whose runs draw their reports. `mgmo report` always draws one."""
+    return patch.object(runner, "write_report", write_report)
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     if not DATA_DIR or not (ROOT / DATA_DIR).is_dir():
@@ -113,17 +127,10 @@ def own(tmp_path_factory, pairs):
 
 
 @pytest.fixture(scope="session")
+@with_reports()
 def finished(tmp_path_factory, own):
     """A whole run. Copy its folder before changing anything in it."""
     return mgmo_nb.run(TINY, tmp_path_factory.mktemp("run"), changes=own)
-
-
-@pytest.fixture(scope="module")
-def without_reports(finished):
-    """For a file of many tiny runs, whose reports it does not read. Drawing them would take a third of its time."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runner, "write_report", blank_report)
-        yield
 
 
 @pytest.fixture

@@ -15,8 +15,6 @@ from mgmo_nb.inference import teacher_engine
 from mgmo_nb.models.transformer import ModelSettings
 from mgmo_nb.runs.request import Request
 
-pytestmark = pytest.mark.usefixtures("without_reports")
-
 pytest.importorskip("ctranslate2", reason="needs the extra ctranslate2")
 
 

@@ -15,8 +15,6 @@ from mgmo_nb.models.decoding import Decoding
 from mgmo_nb.models.teacher import Teacher
 from mgmo_nb.models.transformer import ModelSettings
 
-pytestmark = pytest.mark.usefixtures("without_reports")
-
 ctranslate2 = pytest.importorskip("ctranslate2", reason="needs the extra ctranslate2")
 CPU = torch.device("cpu")
 

@@ -11,8 +11,6 @@ from mgmo_nb.text.corpus import open_corpus
 from mgmo_nb.text.data_settings import DataSettings
 from mgmo_nb.text.downloads import europarl_pairs
 
-pytestmark = pytest.mark.usefixtures("without_reports")
-
 MODELS = pretrained_models()
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 import pandas as pd
 import pytest
 import torch
-from conftest import TINY_BT, mgmo, write_corpus
+from conftest import TINY_BT, mgmo, with_reports, write_corpus
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
@@ -281,6 +281,7 @@ def test_multi30k_bt_gives_no_monolingual_sentence_a_translation(data_dir):
 
 
 @pytest.fixture(scope="module")
+@with_reports()
 def rehearsal(tmp_path_factory):
     return mgmo_nb.run(TINY_BT, tmp_path_factory.mktemp("bt"), scale=0.05)
 

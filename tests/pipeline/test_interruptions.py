@@ -23,8 +23,6 @@ from mgmo_nb.pipeline.stage import Stage
 from mgmo_nb.pipeline.workers import run_side_by_side
 from mgmo_nb.training.trainer import TrainingSettings, train
 
-pytestmark = pytest.mark.usefixtures("without_reports")
-
 INTERVAL = 10
 
 

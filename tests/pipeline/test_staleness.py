@@ -21,8 +21,6 @@ from mgmo_nb.pipeline.manifest import Manifest
 from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.systems import base_models
 
-pytestmark = pytest.mark.usefixtures("without_reports")
-
 LOSS = "return -(q * rewards.detach()).sum(-1).mean()"
 
 
@@ -35,8 +33,9 @@ def run_edited(folder, own, tmp_path):
         for module, old, new in edits:
             assert old in (text := (package / module).read_text())
             (package / module).write_text(text.replace(old, new))
-        command = [sys.executable, "-c", "from mgmo_nb.cli import main; main()", "run", TINY, "--run-dir", folder]
-        environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+        program = "import forked; forked.runner.write_report = forked.blank_report; forked.main()"
+        command = [sys.executable, "-c", program, "run", TINY, "--run-dir", folder]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT / "tests")])}
         command += [word for change in (*own, *changes) for word in ("--set", change)]
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr

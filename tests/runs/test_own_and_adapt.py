@@ -14,8 +14,6 @@ from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import Tokenizer
 from mgmo_nb.training.trainer import Stepper
 
-pytestmark = pytest.mark.usefixtures("without_reports")
-
 LANGUAGES = ["data.source=en", "data.target=de"]
 CATS = [(f"Le chat dort {n} fois.", f"The gato naps {n} veces.") for n in range(80)]
 BRIEF = {"finetune.tokens": 150, "finetune.validate_every": 100, "augmentation.share": 0, "decoding.beam": 1}

@@ -4,7 +4,7 @@ import lzma
 import shutil
 
 import pytest
-from conftest import ROOT, TINY, mgmo, write_corpus
+from conftest import ROOT, TINY, mgmo, with_reports, write_corpus
 from forked import Command
 
 import mgmo_nb
@@ -89,6 +89,7 @@ def test_an_overwritten_record_holds_nothing_of_the_old_one(folder, own, tmp_pat
     assert not [name for name in files if "mgmo" in name]
 
 
+@with_reports()
 def test_a_record_and_a_report_name_files_but_no_folders(finished, pairs, tmp_path):
     client = tmp_path / "client"
     teacher = shutil.copytree(finished.folder / "models/teacher", client / "big")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import sacrebleu
 import torch
-from conftest import ROOT, TINY, mgmo, trained, weights, write_corpus
+from conftest import ROOT, TINY, mgmo, trained, weights, with_reports, write_corpus
 from forked import Command
 
 import mgmo_nb
@@ -46,6 +46,7 @@ def test_evaluation_data_reaches_only_what_it_affects(tmp_path):
     )
 
 
+@with_reports()
 def test_further_test_sets_are_scored_and_nothing_is_trained(folder, finished, own, tmp_path):
     law = write_corpus(tmp_path / "law", OTHERS[:9])
     results = mgmo_nb.run(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from conftest import TINY, mgmo, trained, weights
+from conftest import TINY, mgmo, trained, weights, with_reports
 from forked import Command
 
 import mgmo_nb
@@ -16,6 +16,7 @@ from mgmo_nb.training.trainer import Stepper
 @pytest.mark.parametrize(
     "name", ["scores.csv", "sentences/mo.en-de.seed1.csv", "test.de", "report.html", "models/mo/model.safetensors"]
 )
+@with_reports()
 def test_a_published_file_that_is_cut_short_is_named_and_written_again(folder, own, name):
     whole, before = (folder / name).read_bytes(), trained(folder)
     (folder / name).write_bytes(whole[: whole.index(b"\n", len(whole) // 2) + 1])

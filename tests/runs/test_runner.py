@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import sacrebleu
 import torch
-from conftest import ROOT, TINY, mgmo, trained, weights, write_corpus
+from conftest import ROOT, TINY, mgmo, trained, weights, with_reports, write_corpus
 
 import mgmo_nb
 from mgmo_nb import MgmoError, Translator
@@ -49,6 +49,7 @@ def test_fine_tuning_starts_with_a_new_optimiser_schedule_and_best_score(folder,
     assert results.costs().kept.iloc[-1] == "update 4 (validation -1.00)"
 
 
+@with_reports()
 def test_the_report_stands_alone_and_keeps_text_as_text(folder, own, tmp_path):
     test = write_corpus(tmp_path / "test", [("<script>alert(1)</script> & $x$", "=1+1 <b>"), ("", "Leer.")])
     mgmo_nb.run(TINY, folder, changes=[*own, f"data.test={test}", "run.systems=teacher"], scale=0.1)

@@ -17,8 +17,6 @@ from mgmo_nb.runs.record import write_record
 from mgmo_nb.runs.request import Request
 from mgmo_nb.runs.sweep import _points, sweep
 
-pytestmark = pytest.mark.usefixtures("without_reports")
-
 
 def stages(folder, pattern="*/*/model.safetensors"):
     return {path: path.stat().st_mtime_ns for path in (folder / "stages").glob(pattern)}

@@ -21,8 +21,6 @@ from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.text.downloads import WMT, wmt_files
 from mgmo_nb.text.lines import read_lines
 
-pytestmark = pytest.mark.usefixtures("without_reports")
-
 RECIPES = ["wmt14-en-de", "wmt16-en-ro", "wmt-en-de-bt", "wmt-en-tr-bt"]
 TRAINING = ["teacher", "cmlm", "finetune", "language_model"]
 

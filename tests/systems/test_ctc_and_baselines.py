@@ -5,7 +5,7 @@ import warnings
 
 import pandas as pd
 import pytest
-from conftest import ROOT, TINY, mgmo, weights
+from conftest import ROOT, TINY, mgmo, weights, with_reports
 
 import mgmo_nb
 from mgmo_nb import MgmoError
@@ -36,6 +36,7 @@ def changes(own, pairs, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+@with_reports()
 def beyond(changes, tmp_path_factory):
     return mgmo_nb.run(TINY, tmp_path_factory.mktemp("beyond"), changes=changes)
 

@@ -14,8 +14,6 @@ from mgmo_nb.runs.recipe import load_recipe
 from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.training import stopwatch, trainer
 
-pytestmark = pytest.mark.usefixtures("without_reports")
-
 SYSTEMS = ["run.systems=cmlm,xe_control,mgmo", "finetune.updates=4", "xe_control.updates=2"]
 
 

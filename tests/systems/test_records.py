@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from conftest import ROOT, TINY, TINY_BT, mgmo, trained, weights
+from conftest import ROOT, TINY, TINY_BT, mgmo, trained, weights, with_reports
 from forked import Command
 
 import mgmo_nb
@@ -93,6 +93,7 @@ def test_the_ctc_control_smooths_its_labels_only_if_asked(folder, own):
     assert weights(folder)["ctc_control"] != plain
 
 
+@with_reports()
 def test_a_control_without_its_partner_says_so(folder, own, capsys):
     (recipe := folder.with_name("mine.ini")).write_text(f"[recipe]\nextends = {TINY}\n[xe_control]\nas_long_as = mgmo")
     results = mgmo_nb.run(recipe, folder, changes=[*own, "run.systems=xe_control"])

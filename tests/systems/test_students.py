@@ -17,8 +17,6 @@ from mgmo_nb.nat_model import CMLM
 from mgmo_nb.text.store import TokenStore
 from mgmo_nb.text.tokenizer import MASK, PLACEHOLDERS, Tokenizer
 
-pytestmark = pytest.mark.usefixtures("without_reports")
-
 SIZE = ModelSettings(width=16, feed_forward=16, encoder_layers=2, decoder_layers=2)
 
 

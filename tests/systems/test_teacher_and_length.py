@@ -12,8 +12,6 @@ from mgmo_nb.report.controls import gains
 from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.stages import training
 
-pytestmark = pytest.mark.usefixtures("without_reports")
-
 
 def test_a_given_teacher_leads_to_the_students_of_the_whole_run(finished, own, tmp_path):
     changes = [*own, f"run.teacher_model={finished.folder / 'models/teacher'}", "run.systems=teacher,cmlm"]

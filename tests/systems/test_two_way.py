@@ -8,8 +8,6 @@ from mgmo_nb.runs.recipe import load_recipe
 from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.text.corpus import open_corpus
 
-pytestmark = pytest.mark.usefixtures("without_reports")
-
 SHORT = ["finetune.updates=2", "language_model.updates=2", "data.held_out=3", "run.ter=false"]
 
 

@@ -20,8 +20,6 @@ from mgmo_nb.objectives.objective import Objective
 from mgmo_nb.report.results import Results
 from mgmo_nb.training.trainer import Stepper, TrainingSettings, train
 
-pytestmark = pytest.mark.usefixtures("without_reports")
-
 
 class TwoHeads(Objective):
     """Each part reaches one head, and none reaches the third."""
