@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['LENGTH_WEIGHT', 'LengthPredictor', 'all_masks', 'aligned_states', 'CMLM', 'mask_predict', 'best_candidate',
-           'choose_positions', 'random_masks', 'length_loss', 'CMLMLoss', 'CTC', 'slots_of', 'best_path', 'labels',
-           'fits', 'log_likelihood', 'token_shares']
+           'choose_positions', 'random_masks', 'length_loss', 'CMLMLoss', 'CTC', 'slots_of', 'fill_slots', 'best_path',
+           'labels', 'fits', 'log_likelihood', 'token_shares']
 
 # %% ../nbs/01_nat_model.ipynb #08ccee75
 from typing import Any
@@ -199,6 +199,7 @@ class CTC(Transformer):
     kind = "ctc"
     one_pass = True
     takes_shortlist = True
+    takes_known_words = True
     writable: Tensor  # [V]: true for the blank, and for the tokens that stand in a training target
     _slot_positions: Tensor
 
@@ -262,17 +263,20 @@ def slots_of(encoded: Encoded) -> Tensor:
     return encoded.real.repeat_interleave(2, 1)
 
 # %% ../nbs/01_nat_model.ipynb #bba09f88
-@torch.no_grad()
-def best_path(model: CTC, source: Tensor, length_ratio: float = 1.0) -> Output:
-    "The sentence of the likeliest alignment, for `[B, S]` ids."
-    encoded = model.encode(source)
-    real = slots_of(encoded)
-    log_probs = model(encoded)
+def fill_slots(model: CTC, log_probs: Tensor, real: Tensor, length_ratio: float) -> tuple[Tensor, Tensor]:
+    "The `[B, 2S]` alignment for `[B, 2S, C]` log-probabilities, and the log-probability of each slot's best token."
     best, column = log_probs[..., 1:].max(-1)
     lead = (best - log_probs[..., 0]).masked_fill(~real, -torch.inf)  # of the best token over the blank
     filled = (length_ratio * (lead > 0).sum(1, keepdim=True)).round().clamp(min=1)  # a translation is never empty
     rank = lead.argsort(dim=1, descending=True, stable=True).argsort(1)
-    alignment = model.columns[column + 1].where(real & (rank < filled), BLANK)
+    return model.columns[column + 1].where(real & (rank < filled), BLANK), best
+
+
+@torch.no_grad()
+def best_path(model: CTC, source: Tensor, length_ratio: float = 1.0) -> Output:
+    "The sentence of the likeliest alignment, for `[B, S]` ids."
+    encoded = model.encode(source)
+    alignment, best = fill_slots(model, model(encoded), slots_of(encoded), length_ratio)
     return Output(collapse(alignment), squeeze(best, starts(alignment)))
 
 # %% ../nbs/01_nat_model.ipynb #a1ce8a2c

@@ -77,12 +77,13 @@ def _mask_embedding(model: Transformer) -> Tensor:
     return model.embedding.weight[MASK] * model.size.width**0.5
 
 # %% ../../nbs/library/export/onnx_graphs.ipynb #a6fd005b
-def _likeliest_of_shortlist(graph: Graph, model: CTC, shortlist: np.ndarray, states: Normed) -> list[str]:
-    "The largest logit of each slot, and its token, among the sentence's own tokens and those that their rows list."
+def _likeliest_of_shortlist(graph: Graph, model: CTC, shortlist: np.ndarray, states: Normed, count: int) -> list[str]:
+    "The `[B, T, count]` largest logits and their tokens, among a sentence's own tokens and those that their rows list."
     allowed = model.writable.numpy() & (np.arange(len(shortlist)) >= FIRST_TOKEN)
     table = np.column_stack([shortlist, np.arange(len(shortlist))]).astype(np.int32)
     table = np.where(allowed[table], table, allowed.argmax())  # any token that it may write fills the gaps
     always = np.isin(np.arange(len(table)), table[:FIRST_TOKEN])
+    always[np.flatnonzero(allowed)[:count]] = True  # so that there are enough to choose from
     output = _output_layer(states, model.embedding.weight)
     weight, scale = in_bytes(output.weight)
 
@@ -93,34 +94,46 @@ def _likeliest_of_shortlist(graph: Graph, model: CTC, shortlist: np.ndarray, sta
         rows, row_scales, biases = (graph.Gather(x, tokens) for x in (weight, scale, output.bias))
         slots, step, zero = rounded(graph, slots)
         logits = graph.MatMulIntegerToFloat(slots, graph.Transpose(rows), step, row_scales, zero, "", biases)
-        best, column = graph.TopK(logits, [1], outputs=2)
-        token = graph.Gather(tokens, graph.Reshape(column, [-1]))
-        return [(TensorProto.FLOAT, graph.Reshape(best, [-1])), (TensorProto.INT64, token)]
+        best, columns = graph.TopK(logits, [count], outputs=2)
+        return [(TensorProto.FLOAT, best), (TensorProto.INT64, graph.Gather(tokens, columns))]
 
     return graph.for_each_row([states.values, "source"], of_one_sentence)
 
 
-def _ctc(graph: Graph, model: CTC) -> _Outputs:
+def _likeliest_tokens(graph: Graph, model: CTC, states: Normed, count: int) -> list[str]:
+    "The `[B, T, count]` largest logits of each slot but for the blank's, and their tokens."
+    if graph.int8 and (shortlist := usable_shortlist(model.shortlist, model.shortlist_coverage)) is not None:
+        return _likeliest_of_shortlist(graph, model, shortlist, states, count)
+    tokens = model.columns[1:]
+    logits, best, column = _likeliest(graph, states, model.embedding.weight[tokens])
+    if count > 1:
+        best, columns = graph.TopK(logits, [count], outputs=2)
+        return [best, graph.Gather(tokens, columns)]
+    return [graph.Unsqueeze(best, [2]), graph.Unsqueeze(graph.Gather(tokens, column), [2])]
+
+
+def _ctc(graph: Graph, model: CTC, choices: int = 1) -> _Outputs:
     source = encoder_nodes(graph, model, "source")
     of_slot = graph.Slice(torch.arange(2 * model.max_tokens) // 2, [0], graph.Mul(graph.Shape("source", start=1), 2))
     real = graph.Greater(graph.Gather("source", of_slot, axis=1), PAD)  # [B, 2S]
     slots = first_rows(graph, _mask_embedding(model) + model._slot_positions, real)
     states = decoder_nodes(graph, model, graph.Add(graph.Gather(source.states, of_slot, axis=1), slots), real, source)
 
-    if graph.int8 and (shortlist := usable_shortlist(model.shortlist, model.shortlist_coverage)) is not None:
-        best, token = _likeliest_of_shortlist(graph, model, shortlist, states)
-    else:
-        _, best, column = _likeliest(graph, states, model.embedding.weight[model.columns[1:]])
-        token = graph.Gather(model.columns[1:], column)
+    logits, tokens = _likeliest_tokens(graph, model, states, min(choices, len(model.columns) - 1))
     of_blank = _output_layer(states, model.embedding.weight[BLANK : BLANK + 1])
-    blank = graph.Squeeze(linear_node(graph, states.values, of_blank), [-1])
-    lead = graph.Where(real, graph.Sub(best, blank), -1e9)
+    leads = graph.Sub(logits, linear_node(graph, states.values, of_blank))
+    lead, token = graph.Where(real, graph.Gather(leads, 0, axis=2), -1e9), graph.Gather(tokens, 0, axis=2)
     filled = _scaled(graph, graph.ReduceSum(graph.Cast(graph.Greater(lead, 0.0), to=TensorProto.INT64), [1]))
     ranked, _ = graph.TopK(lead, graph.Shape(lead, start=1), outputs=2)
     least = graph.GatherElements(ranked, graph.Sub(graph.Min(filled, graph.Mul(source.lengths, 2)), 1), axis=1)
     alignment = graph.Where(graph.GreaterOrEqual(lead, least), token, PAD)
     before = graph.Pad(graph.Slice(alignment, [0], [-1], [1]), [0, 1, 0, 0])
-    return {"ids": (TensorProto.INT64, graph.Where(graph.Equal(alignment, before), PAD, alignment))}
+    outputs = {"ids": (TensorProto.INT64, graph.Where(graph.Equal(alignment, before), PAD, alignment))}
+    if choices > 1:
+        outputs["alignment"] = (TensorProto.INT64, alignment)
+        outputs["choices"] = (TensorProto.INT64, graph.Flatten(tokens))
+        outputs["leads"] = (TensorProto.FLOAT, graph.Flatten(leads))
+    return outputs
 
 # %% ../../nbs/library/export/onnx_graphs.ipynb #58e97724
 def _lengths(graph: Graph, model: CMLM, source: EncodedNodes) -> tuple[str, str]:
@@ -187,13 +200,17 @@ def _cmlm(graph: Graph, model: CMLM) -> _Outputs:
     }
 
 # %% ../../nbs/library/export/onnx_graphs.ipynb #50b248e5
-ONNX_GRAPHS: dict[str, Callable[[Graph, Any], _Outputs]] = {CMLM.kind: _cmlm, CTC.kind: _ctc}
+ONNX_GRAPHS: dict[str, Callable[..., _Outputs]] = {CMLM.kind: _cmlm, CTC.kind: _ctc}
 
 
 @torch.no_grad()
-def export_onnx(model: Transformer, folder: Path, int8: bool = False, small: bool = False) -> None:
-    "Write `model.onnx`. With `int8` it computes in 8 bits; a `small` one only stores its weights so."
+def export_onnx(model: Transformer, folder: Path, int8: bool = False, small: bool = False, choices: int = 1) -> None:
+    """Write `model.onnx`. With `int8` it computes in 8 bits; a `small` one only stores its weights so.
+
+    If `choices` is over 1, a CTC model's graph also gives so many tokens for each slot.
+    """
     graph = Graph(int8, small)
     graph.largest = largest_values(model) if int8 else {}
-    outputs = ONNX_GRAPHS[model.kind](graph, model)
+    make = ONNX_GRAPHS[model.kind]
+    outputs = make(graph, model, choices) if choices > 1 else make(graph, model)
     write_bytes(folder / "model.onnx", graph.model(_INPUTS, outputs).SerializeToString())

@@ -20,6 +20,7 @@ import numpy as np
 from ..core.files import read_json, read_versioned, sha256_of, write_json
 from ..core.messages import MgmoError
 from .backend import Backend, Hypothesis, Ids, without_scores
+from .known_words import KnownWords, Slots, known_words
 from ..models.decoding import Decoding
 from ..models.metadata import ModelMetadata
 from ..text.tokenizer import EOS, FIRST_TOKEN, PAD, UNK, Tokenizer
@@ -103,18 +104,33 @@ def _search_inputs(decoding: Decoding, max_tokens: int, weighs_lengths: bool) ->
     return inputs
 
 
+def _slots(count: int, alignment: np.ndarray, choices: np.ndarray, leads: np.ndarray) -> Slots:
+    "The first `count` slots in one row of a graph's outputs."
+    shape = len(alignment), -1
+    return Slots(alignment[:count].tolist(), choices.reshape(shape)[:count], leads.reshape(shape)[:count])
+
+
 class OnnxBackend(_EngineBackend):
     """`tries_lengths` is true of a CMLM.
 
     A graph that `rounds_by_batch`, as those of earlier releases do, gets one sentence at a time.
+    With `known` words, the graph must give each slot's choices.
     """
 
     one_pass = True
 
-    def __init__(self, folder: Path, max_tokens: int, tries_lengths: bool, rounds_by_batch: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        max_tokens: int,
+        tries_lengths: bool,
+        rounds_by_batch: bool = False,
+        known: KnownWords | None = None,
+    ) -> None:
         super().__init__(folder, max_tokens, engine_threads())
         self.tries_lengths = tries_lengths
         self.rounds_by_batch = rounds_by_batch
+        self.known = known
         self._weighs_lengths = bool(self.engine().get_overridable_initializers())  # an export of format 1 cannot
 
     def _start(self, in_bulk: bool) -> Any:
@@ -139,6 +155,9 @@ class OnnxBackend(_EngineBackend):
         longest = max(map(len, sources))
         source = np.array([[*ids, *[PAD] * (longest - len(ids))] for ids in sources], dtype=np.int64)
         inputs = {"source": source, **_search_inputs(decoding, self.max_tokens, self._weighs_lengths)}
+        if self.known:
+            rows = zip(sources, *engine.run(["alignment", "choices", "leads"], inputs), strict=True)
+            return [self.known.translation(ids, _slots(2 * len(ids), *row)) for ids, *row in rows]
         (found,) = engine.run(["ids"], inputs)
         return [without_scores([token for token in row if token != PAD]) for row in found.tolist()]
 
@@ -201,7 +220,7 @@ class CTranslate2Backend(_EngineBackend):
         return [without_scores([self.ids[x] for x in result.hypotheses[0][:limit]]) for result, limit in found]
 
 # %% ../../nbs/library/inference/engines.ipynb #e2ef8ecf
-_FORMAT = 2  # which added what the model has read
+_FORMAT = 3  # 2 added what the model has read, and 3 its known words
 
 
 def describe_export(folder: Path, about: ModelMetadata, **facts: Any) -> None:
@@ -214,14 +233,15 @@ def is_export(folder: Path) -> bool:
     return any((folder / name).is_file() for name in ("export.json", "model.onnx", "shared_vocabulary.json"))
 
 
-def _in_onnxruntime(folder: Path, device: str, facts: dict[str, Any]) -> Backend:
+def _in_onnxruntime(folder: Path, device: str, facts: dict[str, Any], tokenizer: Tokenizer) -> Backend:
     if device != "cpu":
         raise MgmoError(f"An ONNX export runs on the CPU, not on {device}. Use the model itself there.")
     rounds_by_batch = facts["int8"] and not facts.get("fixed_steps")
-    return OnnxBackend(folder, facts["max_tokens"], facts["kind"] == "cmlm", rounds_by_batch)
+    known = known_words(tokenizer, facts["about"].get("known_words", ""))
+    return OnnxBackend(folder, facts["max_tokens"], facts["kind"] == "cmlm", rounds_by_batch, known)
 
 
-def _in_ctranslate2(folder: Path, device: str, facts: dict[str, Any]) -> Backend:
+def _in_ctranslate2(folder: Path, device: str, facts: dict[str, Any], tokenizer: Tokenizer) -> Backend:
     return CTranslate2Backend(folder, device, facts["max_tokens"], "int8" if facts["int8"] else "float32")
 
 
@@ -240,8 +260,9 @@ def open_export(folder: Path, device: str = "auto") -> tuple[Backend, Tokenizer,
         start = _ENGINES[facts["engine"]]
         if not find_spec(facts["engine"]):
             raise MgmoError(f"{folder} needs an engine that is not installed: pip install {facts['engine']}.")
-        backend = start(folder, "cpu" if device == "auto" else device, facts)
-        return backend, Tokenizer.load(folder), ModelMetadata(**facts["about"])
+        tokenizer = Tokenizer.load(folder)
+        backend = start(folder, "cpu" if device == "auto" else device, facts, tokenizer)
+        return backend, tokenizer, ModelMetadata(**facts["about"])
     except MgmoError:
         raise
     except Exception as error:  # each engine has errors of its own

@@ -10,7 +10,6 @@ import shutil
 from copy import copy
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 from uuid import uuid4
 
 import numpy as np
@@ -20,6 +19,7 @@ from ..core.messages import MgmoError
 from ..export.ctranslate import export_teacher, write_vocabulary_map
 from ..export.onnx_graphs import ONNX_GRAPHS, export_onnx
 from .engines import describe_export
+from .known_words import CHOICES
 from .model_folder import load_model
 from .pretrained import CARD, card_facts, card_markdown, find_model
 from .translator import Translator
@@ -27,18 +27,19 @@ from ..models.decoding import Decoding
 from ..models.metadata import ModelMetadata
 from ..models.teacher import Teacher
 from ..text.lines import read_lines
-from ..text.tokenizer import FIRST_TOKEN, Tokenizer
+from ..text.tokenizer import FIRST_TOKEN
 
 # %% ../../nbs/library/inference/exporting.ipynb #f66c94aa
-def _to_ctranslate2(model: Any, tokenizer: Tokenizer, folder: Path, int8: bool) -> None:
+def _to_ctranslate2(translator: Translator, folder: Path, int8: bool) -> None:
+    model, tokenizer = translator.model, translator.tokenizer
     pieces = tokenizer.pieces(range(len(tokenizer)))
     export_teacher(model, pieces, folder, int8)
     if int8 and model.shortlist is not None:  # for programs that call the engine themselves
         write_vocabulary_map(model.shortlist, pieces, folder)
 
 
-def _to_onnx(model: Any, tokenizer: Tokenizer, folder: Path, int8: bool) -> None:
-    export_onnx(model, folder, int8)
+def _to_onnx(translator: Translator, folder: Path, int8: bool) -> None:
+    export_onnx(translator.model, folder, int8, choices=CHOICES if translator.about.known_words else 1)
 
 
 _EXPORTERS = {Teacher.kind: ("ctranslate2", _to_ctranslate2), **dict.fromkeys(ONNX_GRAPHS, ("onnxruntime", _to_onnx))}
@@ -47,7 +48,7 @@ _EXPORTERS = {Teacher.kind: ("ctranslate2", _to_ctranslate2), **dict.fromkeys(ON
 def _write(translator: Translator, folder: Path, int8: bool) -> None:
     model = translator.model
     engine, export = _EXPORTERS[model.kind]
-    export(model, translator.tokenizer, folder, int8)
+    export(translator, folder, int8)
     translator.tokenizer.save(folder)
     facts = {"engine": engine, "kind": model.kind, "max_tokens": model.max_tokens, "int8": int8, "fixed_steps": True}
     describe_export(folder, translator.about, **facts)
@@ -84,15 +85,15 @@ def write_checked(translator: Translator, scratch: Path, int8: bool) -> Path:
         )
     if not int8:
         return written
-    whole_vocabulary = copy(translator.model)
-    whole_vocabulary.shortlist = None
-    _write(Translator(whole_vocabulary, translator.tokenizer, translator.about), written := scratch / "rounded", True)
-    if not (loss := _compared(translator, written)[1]) <= _MOST_LOSS:
+    unrestricted = Translator(copy(translator.model), translator.tokenizer, translator.about.replace(known_words=""))
+    unrestricted.model.shortlist = None
+    _write(unrestricted, written := scratch / "rounded", int8=True)
+    if not (loss := _compared(unrestricted, written)[1]) <= _MOST_LOSS:
         raise ExportDisagrees(
             f"In 8 bits this model's translations lose {loss:.2f} in log-probability a token, so nothing is written."
             " Export it without --int8."
         )
-    if translator.model.shortlist is not None:
+    if translator.model.shortlist is not None or translator.about.known_words:
         _write(translator, written := scratch / "int8", int8=True)
     return written
 

@@ -26,7 +26,8 @@ from ..nat_model import CMLM, CTC
 from ..text.tokenizer import MOST_TOKENS, Tokenizer
 
 # %% ../../nbs/library/inference/model_folder.ipynb #054370e9
-_FORMAT = 3  # 2 added weights in 8 bits; 3 the convolution, what the model has read, and the weights' hash
+# 2 added weights in 8 bits; 3 the convolution, what the model has read, and the weights' hash; 4 its known words.
+_FORMAT = 4
 SHORTLIST = "shortlist.safetensors"  # which a model need not have
 _SCALE = ".row_scale"
 KINDS: dict[str, type[Transformer]] = {kind.kind: kind for kind in (Teacher, CMLM, CTC)}

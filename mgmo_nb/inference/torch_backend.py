@@ -6,18 +6,22 @@
 __all__ = ['TorchBackend']
 
 # %% ../../nbs/library/inference/torch_backend.ipynb #ff00082c
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..data import pad
 from .backend import Backend, Hypothesis, Ids
+from .known_words import CHOICES, KnownWords, Slots
 from .model_folder import save_model
+from ..models.ctc import BLANK
 from ..models.decoding import Decoding
 from ..models.metadata import ModelMetadata
 from ..models.transformer import Output, Transformer
+from ..nat_model import fill_slots, slots_of
 from ..text.tokenizer import PAD, Tokenizer
 
 # %% ../../nbs/library/inference/torch_backend.ipynb #a5030dca
@@ -29,11 +33,26 @@ def _unpadded(output: Output) -> list[Hypothesis]:
     return hypotheses
 
 
+def _slots(model: Any, source: Tensor, length_ratio: float) -> Iterator[Slots]:
+    "What a CTC model finds for each sentence of `[B, S]` ids."
+    encoded = model.encode(source)
+    log_probs, real = model(encoded), slots_of(encoded)
+    alignment, _ = fill_slots(model, log_probs, real, length_ratio)
+    best, columns = log_probs[..., 1:].topk(min(CHOICES, log_probs.shape[-1] - 1))
+    choices, blank = model.columns[columns + 1], log_probs[..., 0]
+    alignment = choices[..., 0].where(alignment != BLANK, PAD)
+    found = [x.cpu().numpy() for x in (alignment, choices, best - blank[..., None], blank)]
+    for row, count in enumerate(real.sum(1).tolist()):
+        own, *others = (x[row, :count] for x in found)
+        yield Slots(own.tolist(), *others)
+
+
 class TorchBackend(Backend):
     "Any `Transformer`, on the device where its weights are."
 
-    def __init__(self, model: Transformer) -> None:
+    def __init__(self, model: Transformer, known: KnownWords | None = None) -> None:
         self.model = model
+        self.known = known if model.takes_known_words else None
         self.one_pass = model.one_pass
         self.refines = model.refines
         self.max_tokens = model.max_tokens
@@ -48,7 +67,10 @@ class TorchBackend(Backend):
 
     @torch.no_grad()
     def generate(self, sources: Sequence[Ids], decoding: Decoding) -> list[Hypothesis]:
-        return _unpadded(self.model.generate(self._padded(sources), decoding))
+        source = self._padded(sources)
+        if self.known:
+            return list(map(self.known.translation, sources, _slots(self.model, source, decoding.length_ratio or 1.0)))
+        return _unpadded(self.model.generate(source, decoding))
 
     @torch.no_grad()
     def candidates(

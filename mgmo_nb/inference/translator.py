@@ -20,6 +20,7 @@ from ..core.messages import Faults, MgmoError, warn
 from .backend import Backend, Hypothesis, Ids
 from .engines import is_export, open_export
 from .fast import FastBackend, open_fast
+from .known_words import known_words
 from .pretrained import find_model
 from ..models.decoding import Decoding, collapse_repeats
 from ..models.metadata import ModelMetadata
@@ -66,7 +67,7 @@ class LoadedModel:
             return self._model
         from mgmo_nb.inference.torch_backend import TorchBackend
 
-        return TorchBackend(self._model)
+        return TorchBackend(self._model, known_words(self.tokenizer, self.about.known_words))
 
     @property
     def text_path(self) -> TextPath:

@@ -18,6 +18,7 @@ class ModelMetadata(Settings):
     placeholders: tuple[str, ...] = ()  # the kinds that it was taught to copy
     alphabet: str = ""  # the characters that its sources held often enough to learn; empty if that is not known
     target_words: tuple[str, ...] = ()  # common in its targets only, so they betray the wrong direction
+    known_words: str = ""  # if there are any, a CTC model writes only these and the source's
     length_ratio: float = setting(1.0, "What `Decoding.length_ratio` is, unless it is given.", gt=0, le=4)
 
     @property

@@ -89,6 +89,9 @@ class Plan(BaseModels):
         if not (self.recipe.run.tune_length and model.one_pass):
             return model.stage
         inputs = {"model": model.stage, "data": self.data, "decoding": self.recipe.decoding}
+        # A given model knows words that this corpus lacks, so it gets no new list.
+        if self.recipe.run.invented_words and not (self.given.base or is_unspaced(self.corpus.target)):
+            inputs["words"] = self.monolingual
         return Stage(f"length.{model.stage.name}", tune_length, inputs, system=model.stage.system, seed=model.seed)
 
 # %% ../../nbs/library/runs/plan.ipynb #710d6f1b
@@ -123,7 +126,7 @@ def _evaluation(plan: Plan, model: TrainedModel, split: str) -> Evaluation:
     shared = {"evaluation": stage, "held_out": held_out}
     added = {x: Stage(f"{x}.{name}", measure_added, {**shared, "name": x, "score": METRICS[x]}) for x in METRICS}
     if plan.recipe.run.invented_words and not is_unspaced(language):
-        words = Stage(f"words.{language}", list_words, {"data": plan.data, "language": language})
+        words = Stage(f"words.{language}", list_words, {"data": plan.monolingual, "language": language})
         added["invented"] = Stage(f"invented.{name}", count_invented, {**shared, "words": words})
     return Evaluation(model, held_out, language, stage, added)
 

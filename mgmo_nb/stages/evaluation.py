@@ -7,7 +7,7 @@ __all__ = ['evaluate', 'measure_added', 'list_words', 'count_invented', 'tune_le
 
 # %% ../../nbs/library/stages/evaluation.ipynb #acd588a8
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
@@ -19,19 +19,23 @@ import pandas as pd
 from ..core.files import read_json, write_json, write_lines, write_table
 from ..core.messages import Faults, warnings_about
 from ..inference.backend import Hypothesis
+from ..inference.known_words import word_list
 from ..inference.translator import Translator, raw_lines
-from ..metrics.invented import invented_share, words_in
+from ..metrics.invented import invented_share
 from ..metrics.scores import CorpusMetric, Scorer, measure, word_counts
 from ..models.decoding import Decoding
 from ..pipeline.stage import Job
 from .preparation import PreparedData
-from .training import validation_bleu
+from .training import training_words, validation_bleu
 from ..text.corpus import HeldOut
 from ..text.grammar import accepts
 from ..text.lines import read_lines
-from ..text.store import TokenStore
 
 # %% ../../nbs/library/stages/evaluation.ipynb #14943948
+def _with_words(translator: Translator, words: str) -> Translator:
+    return Translator(translator.model, translator.tokenizer, translator.about.replace(known_words=words))
+
+
 def _readings(
     translator: Translator, ids: list[list[int]], decoding: Decoding, tuned: bool
 ) -> dict[str, list[Hypothesis]]:
@@ -41,11 +45,12 @@ def _readings(
             "beam": translator.generate(ids, decoding),
         }
     ratio = decoding.length_ratio or 1.0
-    output = translator.generate(ids, decoding.replace(length_ratio=ratio))
+    output = _with_words(translator, "").generate(ids, decoding.replace(length_ratio=ratio))
     readings = {"plain": output, "collapsed": output}
     if tuned:
         own = translator.about.length_ratio
-        readings["tuned"] = output if own == ratio else translator.generate(ids, decoding.replace(length_ratio=own))
+        is_same = own == ratio and not translator.about.known_words
+        readings["tuned"] = output if is_same else translator.generate(ids, decoding.replace(length_ratio=own))
     return readings
 
 # %% ../../nbs/library/stages/evaluation.ipynb #7d09050e
@@ -126,12 +131,7 @@ def measure_added(job: Job, evaluation: Path, held_out: HeldOut, name: str, scor
 # %% ../../nbs/library/stages/evaluation.ipynb #e493696c
 def list_words(job: Job, data: Path, language: str) -> None:
     "Write `words.txt`: each word that the pairs or the monolingual text have in this language."
-    prepared = PreparedData(data)
-    side = int(language == prepared.target)
-    sentences = (pair[side] for pair in TokenStore(data))
-    alone = (ids for (ids,) in prepared.monolingual(language)) if prepared.has_monolingual(language) else ()
-    words = words_in(prepared.tokenizer.decode(ids.tolist()) for ids in chain(sentences, alone))
-    write_lines(job.folder / "words.txt", sorted(words))
+    write_lines(job.folder / "words.txt", sorted(training_words(PreparedData(data), language)))
 
 
 def count_invented(job: Job, evaluation: Path, held_out: HeldOut, words: Path) -> None:
@@ -160,11 +160,24 @@ def _best_ratio(score: Callable[[float], float]) -> float:
     return round(1 + best * _STEP, 2)
 
 # %% ../../nbs/library/stages/evaluation.ipynb #c85b74b4
-def tune_length(job: Job, model: Path, data: Path, decoding: Decoding) -> dict[str, Any]:
-    "Write a copy of the model that remembers its best ratio on the validation set, with repeats collapsed."
+def tune_length(job: Job, model: Path, data: Path, decoding: Decoding, words: Path | None = None) -> dict[str, Any]:
+    """Write a copy of the model that remembers its best ratio on the validation set, with repeats collapsed.
+
+    A CTC model also gets a list of the `words` in that folder of prepared text, unless the list lowers its score.
+    """
     prepared = PreparedData(data)
     translator = Translator.load(model / prepared.direction, job.device, engine="torch")
-    ratio = _best_ratio(lambda x: validation_bleu(translator, prepared, **dict(decoding.replace(length_ratio=x))))
+
+    def score(translator: Translator, ratio: float) -> float:
+        return validation_bleu(translator, prepared, **dict(decoding.replace(length_ratio=ratio)))
+
+    ratio = _best_ratio(partial(score, translator))
     translator.about = translator.about.replace(length_ratio=ratio)
+    kept = f"a length ratio of {ratio:g}"
+    if words and translator.model.takes_known_words:
+        restricted = _with_words(translator, word_list(training_words(PreparedData(words), prepared.target)))
+        if (gain := score(restricted, ratio) - score(translator, ratio)) >= 0:
+            translator = restricted
+            kept += f", and known words only ({gain:+.2f} validation BLEU)"
     translator.overwrite(job.folder / prepared.direction)
-    return {"kept": f"a length ratio of {ratio:g}"}
+    return {"kept": kept}

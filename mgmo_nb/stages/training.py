@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Start', 'MakeObjective', 'FIRST_OBJECTIVES', 'Conditions', 'warn_if_under_an_epoch', 'fit', 'validation_bleu',
-           'target_tokens', 'fit_to_pairs', 'starting_model', 'pretrain', 'finetune']
+           'target_tokens', 'training_words', 'fit_to_pairs', 'starting_model', 'pretrain', 'finetune']
 
 # %% ../../nbs/library/stages/training.ipynb #a083781f
 import re
@@ -25,8 +25,10 @@ from ..core.files import write_json
 from ..core.messages import MgmoError, MgmoWarning, say, warn
 from ..core.settings import Settings
 from ..data import Batch, batches
+from ..inference.known_words import word_list
 from ..inference.model_folder import KINDS
 from ..inference.translator import Translator, translate_blocks
+from ..metrics.invented import each_word
 from ..metrics.scores import corpus_bleu
 from ..models.decoding import Decoding
 from ..models.metadata import ModelMetadata
@@ -163,6 +165,14 @@ def _update_shortlist(translator: Translator, data: PreparedData, store: TokenSt
         model.shortlist_coverage = coverage(model.shortlist, zip(sources, written, strict=True))
 
 
+def training_words(data: PreparedData, language: str, monolingual: bool = True) -> Counter[str]:
+    "How often each word of a language stands in the pairs, and in the `monolingual` text."
+    side = int(language == data.target)
+    sentences = (pair[side] for pair in TokenStore(data.folder))
+    alone = (ids for (ids,) in data.monolingual(language)) if monolingual and data.has_monolingual(language) else ()
+    return Counter(each_word(data.tokenizer.decode(ids.tolist()) for ids in chain(sentences, alone)))
+
+
 def _with_what_it_reads(translator: Translator, store: TokenStore, side: int) -> ModelMetadata:
     "The translator's metadata, with what its training pairs teach it to read. Its sources are that `side` of them."
     sample = list(store.sample(30_000))
@@ -198,6 +208,9 @@ def fit_to_pairs(
     is_reversed = translator.about.direction != data.direction
     before = (deepcopy(translator.model.state_dict()), translator.about) if _may_keep(start, training) else None
     translator.about = _with_what_it_reads(translator, store, side=int(is_reversed))
+    if known := translator.about.known_words:  # or it could not write the words that it now learns
+        learned = training_words(data, data.target, monolingual=False)
+        translator.about = translator.about.replace(known_words=word_list(learned, known))
 
     def updates_after(training: TrainingSettings, done: int) -> Iterator[list[Batch]]:
         if before:  # only now, since the model was to be validated as it came

@@ -83,7 +83,11 @@ class RunSettings(Settings):
     tune_length: bool = setting(
         False, "Scale each non-autoregressive model's output length by the factor with the best validation BLEU."
     )
-    invented_words: bool = setting(False, "Also report the share of lines with a word that the model made up.")
+    invented_words: bool = setting(
+        False,
+        "Report the share of lines with a word that the model made up. With `run.tune_length`, also keep"
+        " a new CTC model from writing such words.",
+    )
     ter: bool = setting(True, "Also report TER, which is slow to compute on long sentences.")
 
     @field_validator("systems", "seeds")

@@ -85,6 +85,27 @@ def test_a_ctc_model_gains_the_tokens_that_it_could_not_write(tmp_path):
     assert "également" in Translator.load(tmp_path / "models/adapted").translate([pairs[3][0]], raw=True)[0]
 
 
+def test_an_adapted_model_adds_the_new_words_to_its_list(tmp_path):
+    original = Translator.load("europarl-fr-en-best", engine="torch")
+    original.about = original.about.replace(known_words="closed debate gate is nap the")
+    original.save(tmp_path / "listed")
+    changes = {"run.base_model": tmp_path / "listed", "data.train": CATS, "finetune.updates": 30, **BRIEF}
+    mgmo_nb.run("adapt", tmp_path / "run", changes=changes | {"finetune.learning_rate": 0.003})
+    adapted = Translator.load(tmp_path / "run/models/adapted", engine="torch")
+    assert adapted.about.known_words == "closed debate gate gato is nap naps the veces"
+    assert "gato naps" in adapted.translate([CATS[3][0]], raw=True)[0]
+
+
+def test_only_a_new_model_gets_a_new_list_of_words(tmp_path):
+    def lists_words(changes):
+        changes = {"data.source": "fr", "data.target": "en", "data.train": CATS} | changes
+        stages = plan_of(Request("own", tmp_path, changes=changes)).stages()
+        return any("words" in stage.inputs for stage in stages if stage.name.startswith("length"))
+
+    assert lists_words({}) and not lists_words({"run.invented_words": False})
+    assert not lists_words({"run.base_model": "europarl-fr-en-best"})
+
+
 def test_a_model_that_adapting_only_harms_is_kept_whole(tmp_path):
     pairs = [(f"Le débat numéro {n} est clos.", f"The debate number {n} is également closed.") for n in range(60)]
     changes = {"run.base_model": "europarl-fr-en-best", "data.train": pairs, "finetune.updates": 3, **BRIEF}
