@@ -128,7 +128,7 @@ def _ctc(graph: Graph, model: CTC, choices: int = 1) -> _Outputs:
     least = graph.GatherElements(ranked, graph.Sub(graph.Min(filled, graph.Mul(source.lengths, 2)), 1), axis=1)
     alignment = graph.Where(graph.GreaterOrEqual(lead, least), token, PAD)
     before = graph.Pad(graph.Slice(alignment, [0], [-1], [1]), [0, 1, 0, 0])
-    outputs = {"ids": (TensorProto.INT64, graph.Where(graph.Equal(alignment, before), PAD, alignment))}
+    outputs: _Outputs = {"ids": (TensorProto.INT64, graph.Where(graph.Equal(alignment, before), PAD, alignment))}
     if choices > 1:
         outputs["alignment"] = (TensorProto.INT64, alignment)
         outputs["choices"] = (TensorProto.INT64, graph.Flatten(tokens))
