@@ -42,7 +42,9 @@ def test_the_verdicts_intervals_and_the_speeds_are_the_records():
 
     gains = [interval("europarl", *pair, "tuned") for pair in [("mo", "xe_control"), ("mgmo", "mo"), ("bon", "mo")]]
     gains += [interval("multi30k", "mgmo", "mo", "tuned"), interval("multi30k-bt", "e2e_crt", "bt_as_kl", "beam")]
+    gains.append(interval("europarl-tatoeba-bt", "e2e_crt", "bt_as_kl", "beam"))
     expected = [f"{x.mean:+.1f} BLEU ({x.low:+.1f} to {x.high:+.1f})".replace("-", "−") for x in gains]
+    expected = [text.replace("−0.0 BLEU", " 0.0 BLEU") for text in expected]
     expected.append(f"{100 * Results(ROOT / 'results/multi30k-bt-authors').table('gradient').share[0]:.2f} %")
     readme, index = (ROOT / "README.md").read_text(), (ROOT / "nbs/index.ipynb").read_text()
     assert not [text for text in expected if text not in readme or text not in index]
