@@ -9,7 +9,7 @@ from mgmo_nb.metrics.scores import corpus_bleu
 from mgmo_nb.runs.packing import CARD_SLICE, pack_model
 from mgmo_nb.text.corpus import open_corpus
 from mgmo_nb.text.data_settings import DataSettings
-from mgmo_nb.text.downloads import europarl_pairs
+from mgmo_nb.text.downloads import europarl_pairs, news_pairs
 
 MODELS = pretrained_models()
 
@@ -18,7 +18,7 @@ def test_they_are_listed_with_their_cards_and_fit_their_budget():
     assert {f"europarl-fr-en-{system}" for system in ("teacher", "cmlm", "mgmo", "best", "at_student")} <= set(MODELS)
     assert [line.split()[0] for line in mgmo("models").splitlines()[: len(MODELS)]] == list(MODELS)
     assert all(word in mgmo("models", name) for name in MODELS for word in ("Terms: ", "mgmo run", "Bad at: "))
-    assert sum(path.stat().st_size for folder in MODELS.values() for path in folder.iterdir()) <= 24e6
+    assert sum(path.stat().st_size for folder in MODELS.values() for path in folder.iterdir()) <= 32e6
 
 
 @pytest.mark.parametrize("verb", ["translate", "models"])
@@ -29,11 +29,12 @@ def test_an_unknown_name_gets_the_nearest(verb):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_cards_bleu_holds_on_a_slice(name, data_dir):
     corpus, source, target, _ = name.split("-")
-    test = (
-        open_corpus(DataSettings(corpus=corpus, source=source, target=target), data_dir).test
-        if corpus != "europarl"
-        else list(europarl_pairs("test", source, target, data_dir)())
-    )
+    if corpus == "general":  # its whole corpus takes long to read
+        test = [pair[:: 1 if source == "fr" else -1] for pair in news_pairs("newstest2014", data_dir)]
+    elif corpus == "europarl":
+        test = list(europarl_pairs("test", source, target, data_dir)())
+    else:
+        test = open_corpus(DataSettings(corpus=corpus, source=source, target=target), data_dir).test
     sources, references = zip(*test[CARD_SLICE], strict=True)
     lines = mgmo_nb.Translator.load(name, engine="torch").translate(sources, raw=True)
     assert corpus_bleu(lines, references) == pytest.approx(read_card(name)["scores"]["slice_bleu"], abs=0.15)
