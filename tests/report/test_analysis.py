@@ -136,10 +136,11 @@ def test_a_users_run_takes_over_the_menus_that_suit_it(finished, monkeypatch):
     runs, two_way, models = menus.runs(only=["europarl"]), menus.runs(two_way=True), menus.models()
     lengths = Explorer(analyses.by_length, results=runs, systems=systems_of(runs))
     assert "europarl" in lengths.view.value
+    first = two_way.widget.label
     for name in [finished.folder.name, f' "{finished.folder}" ']:
         menus.open(name)
         assert runs.widget.value.folder == models.widget.value.folder == finished.folder
-        assert f"{finished.folder.name}, en-de" in lengths.view.value and two_way.widget.label == "multi30k-bt"
+        assert f"{finished.folder.name}, en-de" in lengths.view.value and two_way.widget.label == first
     assert menus.runs(swept="mgmo.gamma").widget.value.folder == finished.folder  # a menu that is made later
     offered = menus.runs(swept="mgmo.samples").prepared.values()
     assert offered and not any(analyses.sweep_result(run, "mgmo.samples").command for run in offered)
