@@ -97,7 +97,7 @@ def no_default_data_dir():
 
 @pytest.fixture(scope="session", autouse=True)
 def without_reports():
-    """Drawing its report would take a third of a tiny run's time, so a run leaves an empty file instead."""
+    """Drawing its report would take a third of a tiny run's time, so a run leaves a blank page instead."""
     with patch.object(runner, "write_report", blank_report):
         yield
 

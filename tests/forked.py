@@ -20,7 +20,7 @@ FORKS.set_forkserver_preload(
 
 
 def blank_report(results):
-    (results.folder / "report.html").touch()
+    (results.folder / "report.html").write_text("<html></html>\n")  # a run takes an empty file for a damaged one
 
 
 def _run(arguments, folder, environment, limits, write_report):
