@@ -43,8 +43,7 @@ def train_ctc(
     if previous:
         return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, "previous")
     translator.model.writable[FIRST_TOKEN + 1 :] = False
-    for store in map(TokenStore, {data, pairs}):
-        translator.model.learn_to_write(target_tokens(store))
+    translator.model.learn_to_write(target_tokens(TokenStore(data)))
     sources, targets = TokenStore(pairs).lengths.T
     too_long = (targets > 2 * sources).sum()
     say(note := f"{too_long:,} of {len(targets):,} targets are too long for CTC's slots, and teach it nothing.")

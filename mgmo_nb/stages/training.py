@@ -222,8 +222,7 @@ def fit_to_pairs(
         translator.about = translator.about.replace(known_words=word_list(learned, known))
 
     def updates_after(training: TrainingSettings, done: int) -> Iterator[list[Batch]]:
-        if before:  # only now, since the model was to be validated as it came
-            translator.model.learn_to_write(target_tokens(store))
+        translator.model.learn_to_write(target_tokens(store))  # only now, since it may be validated as it came
         for update, batch in enumerate(batches(store, training.tokens, conditions.seed, done), done):
             batch = batch.flipped() if is_reversed else batch
             yield batch._replace(progress=update / training.updates).split(training.accumulate)

@@ -75,13 +75,15 @@ def test_any_kind_of_model_adapts(tmp_path, system):
             assert "gato naps" in Translator.load(tmp_path / folder).translate([CATS[3][0]], raw=True)[0]
 
 
-def test_a_ctc_model_gains_the_tokens_that_it_could_not_write(tmp_path):
+@pytest.mark.parametrize("keep_start", [True, False])
+def test_a_ctc_model_gains_the_tokens_that_it_could_not_write(tmp_path, keep_start):
     original = Translator.load("europarl-fr-en-best")
     (ids,) = original.encode(["The débat est également closed."])
     assert not original.model.writable[ids].all()
     pairs = [(f"Le chat dort {n} fois.", f"The débat est également closed {n}.") for n in range(80)]
     changes = {"run.base_model": "europarl-fr-en-best", "data.train": pairs, "finetune.updates": 30, **BRIEF}
-    mgmo_nb.run("adapt", tmp_path, changes=changes | {"finetune.learning_rate": 0.003})
+    changes |= {"finetune.learning_rate": 0.003, "finetune.keep_start": keep_start}
+    mgmo_nb.run("adapt", tmp_path, changes=changes)
     assert "également" in Translator.load(tmp_path / "models/adapted").translate([pairs[3][0]], raw=True)[0]
 
 
