@@ -59,7 +59,9 @@ def _best_attempts(
         ways = {n: way for n, way in ways.items() if number == 1 or pieces[n].hidden}
         for n, attempt in zip(ways, _attempts(translate, list(ways.values())), strict=True):
             are_parts = len(attempt.pieces) == 1 or max(map(len, attempt.outputs)) < 0.85 * lengths[n]
-            if are_parts and (count := attempt.faults(path)) < faults[n]:
+            has_more_words = attempt.outputs[0].count(" ") > best[n].outputs[0].count(" ")
+            grew_by_stop = has_more_words and not pieces[n].hidden
+            if are_parts and not grew_by_stop and (count := attempt.faults(path)) < faults[n]:
                 best[n] = attempt
                 faults[n] = count
         faults = {n: count for n, count in faults.items() if count}

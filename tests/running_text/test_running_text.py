@@ -248,6 +248,13 @@ def test_a_fragment_is_tried_again_with_a_stop(french):
     assert scripted(french, loops_without_one).translate(["Paris", "Le budget"]) == ["Paris", "Le budget"]
 
 
+def test_a_stop_that_makes_the_model_add_words_is_not_used(french):
+    def adds_a_word_before_one(ids):
+        return french.tokenizer.encode(french.tokenizer.decode(ids).replace(".", " ans."))
+
+    assert scripted(french, adds_a_word_before_one).translate(["huit", "Le budget"]) == ["huit", "Le budget"]
+
+
 def test_a_dropped_number_is_tried_again_in_parts(french):
     def drops_the_last_of_many(ids):
         spare = [at for at, token in enumerate(ids) if french.tokenizer.decode([token]) == "\ufffd"]
