@@ -139,9 +139,9 @@ class Vocabulary:
         "The pattern with the `chosen` words in their gaps, and with random ones in the others."
         french, english = pattern
         words = {}
-        for gap in _GAP.finditer(french):
-            word = chosen.get(gap["name"]) or self.rng.choice(self.fitting[gap["name"]])
-            words[gap["name"]] = _Word(word.kind, *self.filled((word.french, word.english), {}))
+        for name, _, _ in _GAP.findall(french):
+            word = chosen.get(name) or self.rng.choice(self.fitting[name])
+            words[name] = _Word(word.kind, *self.filled((word.french, word.english), {}))
 
         agreement = _Agreement()
         while gap := _GAP_OR_CHOICE.search(french):
