@@ -21,9 +21,10 @@ from .text.tokenizer import PAD
 # %% ../nbs/00_data.ipynb #9a505ef7
 def pad(sentences: Sequence[Sequence[int] | np.ndarray]) -> Tensor:
     "Sentences of ids as one matrix, padded on the right."
-    matrix = np.full((len(sentences), max(map(len, sentences), default=0)), PAD, dtype=np.int64)
-    for row, ids in zip(matrix, sentences, strict=True):
-        row[: len(ids)] = ids
+    lengths = np.array(list(map(len, sentences)), dtype=int)
+    is_real = np.arange(lengths.max(initial=0)) < lengths[:, None]
+    matrix = np.full(is_real.shape, PAD, dtype=np.int64)
+    matrix[is_real] = np.concatenate([[], *sentences])
     return torch.from_numpy(matrix)
 
 # %% ../nbs/00_data.ipynb #1ef71df8
@@ -85,5 +86,6 @@ def batches(pairs: TokenStore | Sequence[Any], tokens: int, seed: int = 1, skip:
     if isinstance(pairs[0][0], str):
         raise MgmoError("Expected token ids, not text. Pass each sentence through tokenizer.encode first.")
     for group in shuffled_groups(lengths.max(1), tokens, seed, skip):
-        sources, targets = zip(*(pairs[index] for index in group), strict=True)
+        chosen = pairs.take(group) if isinstance(pairs, TokenStore) else [pairs[index] for index in group]
+        sources, targets = zip(*chosen, strict=True)
         yield Batch.of(sources, targets)

@@ -209,7 +209,7 @@ class CTC(Transformer):
             layer.convolution = Convolution(size.width, size.convolution)
         ids = torch.arange(vocab_size)
         self.register_buffer("writable", (ids >= FIRST_TOKEN) | (ids == BLANK))
-        self.register_buffer("_slot_positions", sinusoids(torch.arange(2 * max_tokens) / 2, size.width), False)
+        self.register_buffer("_slot_positions", sinusoids(torch.arange(2 * max_tokens + 2) / 2, size.width), False)
 
     @property
     def columns(self) -> Tensor:
@@ -218,6 +218,10 @@ class CTC(Transformer):
 
     def learn_to_write(self, tokens: Tensor) -> None:
         self.writable[tokens[tokens >= FIRST_TOKEN].to(self.writable.device)] = True
+
+    def encode(self, source: Tensor, vectors: Tensor | None = None) -> Encoded:
+        "With `size.source_start`, one more token stands before the source, and gives two more slots."
+        return super().encode(F.pad(source, (int(self.size.source_start), 0), value=BLANK), vectors)
 
     def slot_states(self, encoded: Encoded, shown: Tensor | None = None) -> Tensor:
         "The `[B, 2S, D]` state of each slot. In training, `shown` has a mask or a known token for each."

@@ -113,9 +113,10 @@ def _likeliest_tokens(graph: Graph, model: CTC, states: Normed, count: int) -> l
 
 
 def _ctc(graph: Graph, model: CTC, choices: int = 1) -> _Outputs:
-    source = encoder_nodes(graph, model, "source")
-    of_slot = graph.Slice(torch.arange(2 * model.max_tokens) // 2, [0], graph.Mul(graph.Shape("source", start=1), 2))
-    real = graph.Greater(graph.Gather("source", of_slot, axis=1), PAD)  # [B, 2S]
+    ids = graph.Pad("source", [0, 1, 0, 0], BLANK) if model.size.source_start else "source"
+    source = encoder_nodes(graph, model, ids)
+    of_slot = graph.Slice(torch.arange(len(model._slot_positions)) // 2, [0], graph.Mul(graph.Shape(ids, start=1), 2))
+    real = graph.Greater(graph.Gather(ids, of_slot, axis=1), PAD)  # [B, 2S]
     slots = first_rows(graph, _mask_embedding(model) + model._slot_positions, real)
     states = decoder_nodes(graph, model, graph.Add(graph.Gather(source.states, of_slot, axis=1), slots), real, source)
 

@@ -105,8 +105,9 @@ def _search_inputs(decoding: Decoding, max_tokens: int, weighs_lengths: bool) ->
     return inputs
 
 
-def _slots(count: int, alignment: np.ndarray, choices: np.ndarray, leads: np.ndarray) -> Slots:
-    "The first `count` slots in one row of a graph's outputs."
+def _slots(padding: int, alignment: np.ndarray, choices: np.ndarray, leads: np.ndarray) -> Slots:
+    "One row of a graph's outputs, without the slots of `padding` at its end."
+    count = len(alignment) - padding
     shape = len(alignment), -1
     return Slots(alignment[:count].tolist(), choices.reshape(shape)[:count], leads.reshape(shape)[:count])
 
@@ -158,7 +159,7 @@ class OnnxBackend(_EngineBackend):
         inputs = {"source": source, **_search_inputs(decoding, self.max_tokens, self._weighs_lengths)}
         if self.search:
             rows = zip(sources, *engine.run(["alignment", "choices", "leads"], inputs), strict=True)
-            return [self.search.translation(ids, _slots(2 * len(ids), *row)) for ids, *row in rows]
+            return [self.search.translation(ids, _slots(2 * (longest - len(ids)), *row)) for ids, *row in rows]
         (found,) = engine.run(["ids"], inputs)
         return [without_scores([token for token in row if token != PAD]) for row in found.tolist()]
 

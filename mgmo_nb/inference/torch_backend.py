@@ -64,7 +64,10 @@ class TorchBackend(Backend):
     def batch_tokens(self, decoding: Decoding) -> int:
         # A non-autoregressive model has all positions in memory at once, and on a CPU they should fit its cache.
         tokens = 2500 // decoding.length_candidates if self.one_pass else 10_000 // decoding.beam
-        return tokens if self.model.embedding.weight.is_cpu else 8 * tokens
+        device = self.model.embedding.weight.device
+        if device.type == "cuda":  # a small model keeps it busy only with large batches
+            return tokens * max(8, torch.cuda.get_device_properties(device).total_memory // 3_000_000_000)
+        return tokens if device.type == "cpu" else 8 * tokens
 
     @torch.no_grad()
     def generate(self, sources: Sequence[Ids], decoding: Decoding) -> list[Hypothesis]:

@@ -34,6 +34,9 @@ class ModelSettings(Settings):
     encoder_layers: int = setting(3, "The number of encoder layers.", ge=1, le=100)
     decoder_layers: int = setting(3, "The number of decoder layers.", ge=1, le=100)
     source_end: bool = setting(False, "Add an end token to the source, in autoregressive models.")
+    source_start: bool = setting(
+        False, "Add a start token to the source, in CTC models. It gives two more slots, which short sentences need."
+    )
     convolution: int = setting(
         0, "If not 0, a CTC model has a depthwise convolution of this kernel size before each layer.", ge=0, le=15
     )

@@ -45,6 +45,6 @@ def train_ctc(
     translator.model.writable[FIRST_TOKEN + 1 :] = False
     translator.model.learn_to_write(target_tokens(TokenStore(data)))
     sources, targets = TokenStore(pairs).lengths.T
-    too_long = (targets > 2 * sources).sum()
+    too_long = (targets > 2 * (sources + size.source_start)).sum()
     say(note := f"{too_long:,} of {len(targets):,} targets are too long for CTC's slots, and teach it nothing.")
     return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, "new") | {"note": note}

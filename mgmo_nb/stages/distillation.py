@@ -58,6 +58,13 @@ class DistillSettings(Settings):
         ge=0,
         le=100,
     )
+    swapped: int = setting(
+        0,
+        "For each short source, also distil this many new ones. Each has one word swapped for another, often a rare"
+        " one.",
+        ge=0,
+        le=100,
+    )
     casual: float = setting(
         0.0,
         "The share of the short pairs that students also see as people type them: without accents, capitals or a"
@@ -78,7 +85,7 @@ class DistillSettings(Settings):
     monolingual: bool = setting(False, "Also distil the monolingual and back-translated sources.")
 
 # %% ../../nbs/library/stages/distillation.ipynb #c1258dc9
-_CHUNK = 5000
+_CHUNK = 5000  # sentences between two checkpoints; a GPU needs more, to fill its batches
 
 
 class _Search(NamedTuple):
@@ -103,6 +110,10 @@ def _through_text(teacher: Translator, data: PreparedData, beam: int, sources: S
     return targets
 
 
+def _through_ids(teacher: Translator, beam: int, sources: Sequence[np.ndarray]) -> list[list[int]]:
+    return [ids for ids, _ in teacher.generate(sources, Decoding(beam=beam))]
+
+
 def _search(teacher: Path, data: PreparedData, device: torch.device, beam: int, engine: str, int8: bool) -> _Search:
     in_torch = engine == "torch" or (engine == "auto" and not (device.type == "cpu" and has_ctranslate2()))
     translator = Translator.load(teacher, device if in_torch else "cpu", engine="torch")
@@ -115,7 +126,7 @@ def _search(teacher: Path, data: PreparedData, device: torch.device, beam: int, 
     if is_foreign or translator.model.one_pass or translator.tokenizer.fingerprint != data.tokenizer.fingerprint:
         chunk = max(1, _CHUNK // 10) if is_foreign else _CHUNK
         return _Search(name, partial(_through_text, translator, data, beam), chunk)
-    return _Search(name, lambda rows: [ids for ids, _ in translator.generate(rows, Decoding(beam=beam))], _CHUNK)
+    return _Search(name, partial(_through_ids, translator, beam), _CHUNK * (20 if device.type == "cuda" else 1))
 
 
 def _holds(checkpoint: Path, count: int) -> bool:
@@ -139,7 +150,7 @@ def _translations(
     read = written = 0
     with Meter(job.name, total, "sentences", done) as meter:
         for rows in missing:
-            sources = [store[n][0] for n in rows]
+            sources = [pair[0] for pair in store.take(np.array(rows))]
             distinct = {ids.tobytes(): ids for ids in sources}  # a weight above 1 repeats a source
             found = dict(zip(distinct, job.processes.spread(search.translate, list(distinct.values())), strict=True))
             targets = [found[ids.tobytes()] for ids in sources]
@@ -227,7 +238,7 @@ def translate_monolingual(
     search = _search(teacher / direction, prepared, job.device, beam, engine, int8)
     written, facts = _translations(job, store, total := max(1, round(share * len(store))), search)
     if job.processes.leads:
-        TokenStore.write(job.folder, ([store[n][0].tolist(), ids][::order] for n, ids in enumerate(written) if ids))
+        TokenStore.write(job.folder, ([own, ids][::order] for (own,), ids in zip(store, written, strict=False) if ids))
     note = f"In {search.engine} a teacher translated {total:,} of {len(store):,} monolingual {language} sentences."
     say(note)
     return {**facts, "note": note}

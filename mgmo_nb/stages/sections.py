@@ -50,6 +50,9 @@ class StudentSettings(_Starting, PretrainSettings):
 class ShapeSettings(Settings):
     "How a student differs from the recipe's `[model]`, which is the teacher's shape."
 
+    width: int = setting(0, "If not 0, this replaces the value in `[model]` for this student.", ge=0, le=8192)
+    heads: int = setting(0, "If not 0, this replaces the value in `[model]` for this student.", ge=0)
+    feed_forward: int = setting(0, "If not 0, this replaces the value in `[model]` for this student.", ge=0, le=65_536)
     encoder_layers: int = setting(0, "If not 0, this replaces the value in `[model]` for this student.", ge=0, le=100)
     decoder_layers: int = setting(0, "If not 0, this replaces the value in `[model]` for this student.", ge=0, le=100)
 
@@ -124,6 +127,7 @@ class CtcSettings(_Sampling, _Starting, ShapeSettings, _GlancingSettings):
     "Training the CTC model."
 
     convolution: int = setting(0, "If not 0, this replaces the value in `[model]` for this student.", ge=0, le=15)
+    source_start: bool = setting(False, "If true, this replaces the value in `[model]` for this student.")
 
 
 class BigramSettings(FinetuneSettings):

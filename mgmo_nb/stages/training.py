@@ -150,7 +150,10 @@ def _short_enough(name: str, store: TokenStore, max_tokens: int) -> TokenStore:
 
 def target_tokens(store: TokenStore) -> torch.Tensor:
     "The distinct ids that stand in the targets."
-    return torch.tensor(sorted({token for _, target in store for token in target.tolist()}))
+    found: set[int] = set()
+    for block in store.blocks(range(len(store))):
+        found.update(np.flatnonzero(np.bincount(np.concatenate([target for _, target in block]))).tolist())
+    return torch.tensor(sorted(found))
 
 
 def _update_shortlist(translator: Translator, data: PreparedData, store: TokenStore, is_first: bool) -> None:

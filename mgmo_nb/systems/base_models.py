@@ -25,7 +25,7 @@ from ..stages.back_translation import train_both_ways, train_prior
 from ..stages.ctc import train_ctc
 from ..stages.distillation import distill, join, translate_monolingual
 from ..stages.equal_time import as_long_as
-from ..stages.preparation import augment, make_casual, prepare, prepare_again, splice
+from ..stages.preparation import augment, make_casual, prepare, prepare_again, splice, swap
 from ..stages.sections import ShapeSettings
 from ..stages.supplied import PretrainedModel, take_distilled, take_huggingface, take_model, take_outside
 from ..stages.training import FIRST_OBJECTIVES, Conditions, pretrain
@@ -146,9 +146,12 @@ def first_training(plan: BaseModels, name: str, kind: str, pairs: Stage, section
     return Stage(name, pretrain, {"kind": kind, **inputs}, method, name, seed, section=section)
 
 
+_WIDTHS = ("width", "heads", "feed_forward")
+
+
 def _check_width(plan: BaseModels, given: PretrainedModel | None, use: str) -> None:
     "Raise an error unless a new model can start from the weights of the `given` one, if there is one."
-    for key in ("width", "heads", "feed_forward"):
+    for key in _WIDTHS:
         if given and (theirs := getattr(given.size, key)) != getattr(plan.recipe.model, key):
             raise MgmoError(f"{use} needs a [model] of the size of {given.folder.name}. Set model.{key}={theirs}.")
 
@@ -291,6 +294,9 @@ def _distilled(plan: BaseModels) -> Stage:
     if settings.spliced:
         sources = Stage("splice", splice, {"data": plan.data, "times": settings.spliced})
         more["spliced"] = _translating(plan, "distill_spliced", plan.teacher, pairs=sources)
+    if settings.swapped:
+        sources = Stage("swap", swap, {"data": plan.data, "times": settings.swapped})
+        more["swapped"] = _translating(plan, "distill_swapped", plan.teacher, pairs=sources)
     if settings.monolingual:
         back_translated = _back_translated(plan)
         if not back_translated:
@@ -315,6 +321,9 @@ def student_stage(plan: BaseModels, name: str, kind: str, section: str) -> Stage
     if training.from_teacher and not plan.given.base:
         plan.given.check_teacher_is_ours("from_teacher")
         _check_width(plan, plan.given.teacher, "from_teacher")
+        for key in _WIDTHS:
+            if getattr(more.get("size", model), key) != getattr(model, key):
+                raise MgmoError(f"{section}.{key} differs from the teacher's. Set {section}.from_teacher=false.")
         more["teacher"] = plan.teacher
     return first_training(plan, name, kind, plan.pairs, section, **more)
 

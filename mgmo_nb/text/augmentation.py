@@ -199,10 +199,10 @@ def augmented(store: TokenStore, tokenizer: Tokenizer, share: float) -> Iterator
     aligner = _WordAligner([_keys(side) for side in words_of(ids)] for ids in store.sample(_MOST_COUNTED))
     rng = random.Random(0)
     written: set[str] = set()
-    for n in range(len(store)):
+    for stored in store:
         if (luck := rng.random()) >= 5 * share:
             continue
-        source, target = words_of(store[n])
+        source, target = words_of(stored)
         if not (source and target and (luck < share or re.search(r"\d", "".join(source)))):
             continue
         pair = _Pair(source, target, aligner.links(_keys(source), _keys(target)))

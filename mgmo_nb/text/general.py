@@ -26,7 +26,7 @@ from mgmo_nb.text.downloads import (
 )
 from .everyday import everyday_pairs
 from .lines import Pair, normalize
-from .patterns import pattern_pairs
+from .patterns import pattern_pairs, read_entries
 
 # %% ../../nbs/library/text/general.ipynb #8d9cf30d
 _WITH_OE = "cœur cœurs sœurs œuf œufs bœuf nœud nœuds vœux œuvre œuvres œuvrer œuvré manœuvre manœuvres".split()
@@ -93,7 +93,8 @@ def general_corpus(source: str, data_dir: Path | None = None) -> GeneralCorpus:
     news = [pair for name in NEWS_PAIRS for pair in news_pairs(name, data_dir)]
     scored = list(chain(*held_out.values()))
     names = _names_in(news)
-    ours = everyday_pairs(source, tatoeba) + apart_from(scored, pattern_pairs(source))
+    written = list(chain(*read_entries("sentences.txt", source).values()))
+    ours = everyday_pairs(source, tatoeba) + apart_from(scored, written + pattern_pairs(source))
     renamed, everyday = (list(_with_other_names(part, names)) for part in (tatoeba, ours))
     public = [apart_from(scored, part) for part in (renamed, *map(_tidied, (debates, captions, news)))]
     tidy = {"fr": tidy_french, "en": tidy_english}

@@ -18,6 +18,9 @@ import numpy as np
 from ..core.files import replacing
 
 # %% ../../nbs/library/text/store.ipynb #ab849629
+_BLOCK = 4096  # pairs that are read at a time
+
+
 class TokenStore:
     "Pairs of id sequences in a folder; or monolingual sentences, which have one side."
 
@@ -26,7 +29,7 @@ class TokenStore:
         weakref.finalize(self, self._ids.close)
         self._edges = np.fromfile(folder / "edges.bin", dtype="<i8")
         self.lengths = np.diff(self._edges).reshape(-1, sides)  # [pairs, sides]
-        self._rows: Sequence[int] = range(len(self.lengths))
+        self._rows: np.ndarray | None = None  # in the file, if it has only some of them
         self._whole: TokenStore | None = None
 
     @staticmethod
@@ -43,35 +46,49 @@ class TokenStore:
         "The pairs that have no side longer than that."
         store = copy.copy(self)
         (kept,) = np.where(self.lengths.max(1) <= tokens)
-        store._rows = [self._rows[n] for n in kept] if len(kept) < len(self) else self._rows
+        store._rows = kept if self._rows is None else self._rows[kept]
         store.lengths = self.lengths[kept]
         store._whole = self  # which keeps the file open
         return store
 
     def __iter__(self) -> Iterator[list[np.ndarray]]:
-        return map(self.__getitem__, range(len(self)))
+        return chain.from_iterable(self.blocks(range(len(self))))
 
     def sample(self, most: int) -> Iterator[list[np.ndarray]]:
         "At `most` so many pairs, evenly spaced."
-        return map(self.__getitem__, range(0, len(self), len(self) // most + 1))
+        return chain.from_iterable(self.blocks(range(0, len(self), len(self) // most + 1)))
+
+    def blocks(self, indices: range) -> Iterator[list[list[np.ndarray]]]:
+        "The pairs at these `indices`, some thousand at a time."
+        return (self.take(np.array(indices[at : at + _BLOCK])) for at in range(0, len(indices), _BLOCK))
+
+    def take(self, indices: np.ndarray) -> list[list[np.ndarray]]:
+        "The pairs at these `indices`. This is several times faster than one at a time."
+        lengths = self.lengths[indices]
+        sides = lengths.shape[1]
+        firsts = self._edges[sides * (indices if self._rows is None else self._rows[indices])]
+        pieces = []
+        for first, size in zip((4 * firsts).tolist(), (4 * lengths.sum(1)).tolist(), strict=True):
+            self._ids.seek(first)
+            pieces.append(self._ids.read(size))
+        ids = np.frombuffer(b"".join(pieces), dtype="<i4")
+        sentences = [ids[first:last] for first, last in pairwise([0, *lengths.cumsum().tolist()])]
+        return [sentences[at : at + sides] for at in range(0, len(sentences), sides)]
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def __getitem__(self, index: int) -> list[np.ndarray]:
-        sides = self.lengths.shape[1]
-        index = self._rows[index]
-        first, *_, last = edges = self._edges[sides * index : sides * (index + 1) + 1].tolist()
-        self._ids.seek(4 * first)
-        ids = np.frombuffer(self._ids.read(4 * (last - first)), dtype="<i4")
-        return [ids[start - first : end - first] for start, end in pairwise(edges)]
+        return self.take(np.array([range(len(self))[index]]))[0]
 
 # %% ../../nbs/library/text/store.ipynb #efa94919
 def group_by_length(lengths: np.ndarray, order: np.ndarray, tokens: int) -> list[np.ndarray]:
     "Groups of indices, each with rows × longest row ≤ `tokens` (or a single row). Equal lengths keep their `order`."
     order = order[np.argsort(lengths[order], kind="stable")]
+    ordered = lengths[order]
+    ends = np.arange(1, len(order) + 1)
+    earliest = ends - tokens // ordered.clip(min=1)  # the first row that a group may have, if it ends with this one
     starts = [0]
-    for end, longest in enumerate(lengths[order].tolist()):
-        if end > starts[-1] and (end - starts[-1] + 1) * longest > tokens:
-            starts.append(end)
-    return [order[start:end] for start, end in pairwise([*starts, len(order)]) if end]
+    while starts[-1] < len(order):
+        starts.append(max(starts[-1] + 1, int(np.searchsorted(earliest, starts[-1], "right"))))
+    return [order[start:end] for start, end in pairwise(starts)]
