@@ -170,8 +170,9 @@ def _translating(plan: BaseModels, name: str, teacher: Stage, **text: Any) -> St
     used = settings.model_dump(include={"share", "engine", "int8"}, exclude_defaults=True)
     if settings.engine == "torch" or not has_ctranslate2():  # `int8` is an input only where it takes effect
         used.pop("int8", None)
+    unread = () if has_ctranslate2() else ("int8",)  # so that a run can move to a machine without that engine
     make, data = (translate_monolingual, plan.monolingual) if "language" in text else (distill, plan.data)
-    return Stage(name, make, {"data": data, "teacher": teacher, "beam": settings.beam, **used, **text})
+    return Stage(name, make, {"data": data, "teacher": teacher, "beam": settings.beam, **used, **text}, unread=unread)
 
 
 def _joined(plan: BaseModels, pairs: Stage, **made: Stage) -> Stage:
