@@ -2333,6 +2333,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                       'mgmo_nb/stages/distillation.py'),
                                              'mgmo_nb.stages.distillation._holds': ( 'library/stages/distillation.html#_holds',
                                                                                      'mgmo_nb/stages/distillation.py'),
+                                             'mgmo_nb.stages.distillation._on_a_gpu': ( 'library/stages/distillation.html#_on_a_gpu',
+                                                                                        'mgmo_nb/stages/distillation.py'),
                                              'mgmo_nb.stages.distillation._search': ( 'library/stages/distillation.html#_search',
                                                                                       'mgmo_nb/stages/distillation.py'),
                                              'mgmo_nb.stages.distillation._through_ids': ( 'library/stages/distillation.html#_through_ids',

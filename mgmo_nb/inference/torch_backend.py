@@ -66,7 +66,7 @@ class TorchBackend(Backend):
         tokens = 2500 // decoding.length_candidates if self.one_pass else 10_000 // decoding.beam
         device = self.model.embedding.weight.device
         if device.type == "cuda":  # a small model keeps it busy only with large batches
-            return tokens * max(8, torch.cuda.get_device_properties(device).total_memory // 3_000_000_000)
+            return tokens * max(8, torch.cuda.get_device_properties(device).total_memory // 5_000_000_000)
         return tokens if device.type == "cpu" else 8 * tokens
 
     @torch.no_grad()

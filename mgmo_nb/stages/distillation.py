@@ -85,7 +85,7 @@ class DistillSettings(Settings):
     monolingual: bool = setting(False, "Also distil the monolingual and back-translated sources.")
 
 # %% ../../nbs/library/stages/distillation.ipynb #c1258dc9
-_CHUNK = 5000  # sentences between two checkpoints; a GPU needs more, to fill its batches
+_CHUNK = 5000  # sentences between two checkpoints
 
 
 class _Search(NamedTuple):
@@ -114,6 +114,16 @@ def _through_ids(teacher: Translator, beam: int, sources: Sequence[np.ndarray]) 
     return [ids for ids, _ in teacher.generate(sources, Decoding(beam=beam))]
 
 
+def _on_a_gpu(teacher: Translator, beam: int, sources: Sequence[np.ndarray]) -> list[list[int]]:
+    "The same with TensorFloat-32, which is precise enough for training text."
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")
+    try:
+        return _through_ids(teacher, beam, sources)
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
 def _search(teacher: Path, data: PreparedData, device: torch.device, beam: int, engine: str, int8: bool) -> _Search:
     in_torch = engine == "torch" or (engine == "auto" and not (device.type == "cpu" and has_ctranslate2()))
     translator = Translator.load(teacher, device if in_torch else "cpu", engine="torch")
@@ -126,7 +136,9 @@ def _search(teacher: Path, data: PreparedData, device: torch.device, beam: int, 
     if is_foreign or translator.model.one_pass or translator.tokenizer.fingerprint != data.tokenizer.fingerprint:
         chunk = max(1, _CHUNK // 10) if is_foreign else _CHUNK
         return _Search(name, partial(_through_text, translator, data, beam), chunk)
-    return _Search(name, partial(_through_ids, translator, beam), _CHUNK * (20 if device.type == "cuda" else 1))
+    if device.type == "cuda":  # it needs many more sentences to fill its batches
+        return _Search(name, partial(_on_a_gpu, translator, beam), 20 * _CHUNK)
+    return _Search(name, partial(_through_ids, translator, beam), _CHUNK)
 
 
 def _holds(checkpoint: Path, count: int) -> bool:
