@@ -250,7 +250,8 @@ def translate_monolingual(
     search = _search(teacher / direction, prepared, job.device, beam, engine, int8)
     written, facts = _translations(job, store, total := max(1, round(share * len(store))), search)
     if job.processes.leads:
-        TokenStore.write(job.folder, ([own, ids][::order] for (own,), ids in zip(store, written, strict=False) if ids))
+        pairs = zip(store, written, strict=False)
+        TokenStore.write(job.folder, ([own.tolist(), ids][::order] for (own,), ids in pairs if ids))
     note = f"In {search.engine} a teacher translated {total:,} of {len(store):,} monolingual {language} sentences."
     say(note)
     return {**facts, "note": note}

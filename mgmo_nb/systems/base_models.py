@@ -168,9 +168,9 @@ def _translating(plan: BaseModels, name: str, teacher: Stage, **text: Any) -> St
     if settings.engine == "ctranslate2":
         need_ctranslate2()
     used = settings.model_dump(include={"share", "engine", "int8"}, exclude_defaults=True)
-    if settings.engine == "torch" or not has_ctranslate2():  # `int8` is an input only where it takes effect
+    if settings.engine == "torch":  # `int8` is an input only where it takes effect
         used.pop("int8", None)
-    unread = () if has_ctranslate2() else ("int8",)  # so that a run can move to a machine without that engine
+    unread = () if has_ctranslate2() else ("int8",)  # a run may move between machines with and without it
     make, data = (translate_monolingual, plan.monolingual) if "language" in text else (distill, plan.data)
     return Stage(name, make, {"data": data, "teacher": teacher, "beam": settings.beam, **used, **text}, unread=unread)
 

@@ -31,9 +31,8 @@ AWKWARD = ["", " ", "☃ <mask> </s> 2000 ½", "The\u00a0Tu\u0308r\tis\u2028red.
 def backends(request, tmp_path_factory):
     kind, vocab_size = request.param
     torch.manual_seed(0)
-    size = ModelSettings(
-        width=16, feed_forward=24, encoder_layers=2, decoder_layers=2, convolution=5 * (vocab_size > 12)
-    )
+    size = ModelSettings(width=16, feed_forward=24, encoder_layers=2, decoder_layers=2)
+    size = size.replace(convolution=5, source_start=True) if vocab_size > 12 else size
     model = kind(size, vocab_size, 20).eval()
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.5)

@@ -29,6 +29,13 @@ def test_with_convolutions_a_sentence_is_the_same_in_any_batch(positions):
     assert not torch.allclose(plain(plain.encode(pad([[5, 6, 6]])))[0], alone, atol=1e-3)
 
 
+@pytest.mark.parametrize("source_start", [False, True])
+def test_a_start_token_lets_one_token_become_four(source_start):
+    model = randomised(CTC, SIZE.replace(source_start=source_start))
+    scores = model.score(pad([[5], [5]]), pad([[5, 6, 5, 6], [5, 6, 5, 6, 5]])).sum(1)
+    assert scores.isfinite().tolist() == [source_start, False]
+
+
 @pytest.mark.parametrize("kind", [CTC, Teacher])
 def test_a_deeper_student_starts_by_reading_as_its_teacher_does(kind):
     teacher, source = randomised(Teacher), pad([[5, 6, 6], [6]])

@@ -198,14 +198,17 @@ def test_objectives_that_differ_in_one_value_differ_in_key(one, other):
     assert first == again != second
 
 
-def test_int8_counts_only_where_it_takes_effect(monkeypatch, folder, own):
+def test_int8_counts_only_where_it_takes_effect_and_a_run_may_move_between_machines(monkeypatch, folder, own):
     pytest.importorskip("ctranslate2", reason="needs the extra ctranslate2")
-    changes = [*own, "distill.int8=true", "run.systems=cmlm", "cmlm.updates=1"]
-    mgmo_nb.run(TINY, folder, changes=changes)
-    with_engine = trained(folder)
-    monkeypatch.setattr(base_models, "has_ctranslate2", lambda: False)
-    mgmo_nb.run(TINY, folder, changes=changes)
-    assert with_engine < trained(folder)
+
+    def run(has_engine, *changes):
+        monkeypatch.setattr(base_models, "has_ctranslate2", lambda: has_engine)
+        mgmo_nb.run(TINY, folder, changes=[*own, "run.systems=cmlm", "cmlm.updates=1", *changes])
+        return trained(folder)
+
+    first = run(False, "distill.beam=3", "distill.int8=true")
+    assert run(False, "distill.beam=3") == run(True, "distill.beam=3", "distill.int8=true") == first
+    assert first < run(True, "distill.beam=3")
 
 
 class Forgetful(CMLMLoss):

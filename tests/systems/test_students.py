@@ -72,6 +72,19 @@ def test_each_student_has_its_own_shape_and_its_own_loss(students):
     assert set(students.scores.query("system == 'at_student'").decoding) == {"greedy", "beam"}
 
 
+def test_a_student_may_be_narrower_than_its_teacher_and_learns_from_swapped_words(own, tmp_path):
+    changes = [*own, "run.systems=ctc", "ctc.width=8", "ctc.source_start=true", "distill.swapped=1", "run.ter=false"]
+    with pytest.raises(mgmo_nb.MgmoError, match=r"ctc\.width differs.*ctc\.from_teacher=false"):
+        mgmo_nb.run(TINY, tmp_path / "refused", changes=[*changes, "ctc.from_teacher=true"])
+    mgmo_nb.run(TINY, tmp_path, changes=changes, scale=0.1)
+    size = Translator.load(tmp_path / "models/ctc", engine="torch").model.size
+    assert size.width == 8 and size.source_start
+    real, learnt = (
+        {source.tobytes() for source, _ in TokenStore(*tmp_path.glob(f"stages/{name}-*"))} for name in ("data", "join")
+    )
+    assert real < learnt
+
+
 def test_augmentation_keeps_every_pair_and_gives_both_sides_the_same_placeholders(students):
     (data,), (augmented,) = (list(students.folder.glob(f"stages/{name}-*")) for name in ("data", "augment"))
     decode = Tokenizer.load(data).decode_with_placeholders

@@ -13,4 +13,5 @@ def test_the_general_corpus_is_clean_and_keeps_its_held_out_sets_apart(data_dir)
     assert not scored & {english for part in public for _, english in part}
     assert not any(re.search(r" , |(^| )l' |[ ']uvre\b", side) for pair in public[1] for side in pair)
     assert sum("Tom" in english for _, english in public[0]) < len(public[0]) / 50
+    assert ("Le jardinier taille la haie.", "The gardener is trimming the hedge.") in everyday
     assert ("bonjour", "hello") in everyday and len(corpus.monolingual["en"]) > 70_000

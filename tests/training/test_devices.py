@@ -59,7 +59,7 @@ def methods(tmp_path):
         "ctc": (CTCLoss(new(CTC), (0.5, 0.3)), BATCH),
         "best": (CTCMO(new(CTC), None, MgmoSettings(samples=8, gamma=2)), BATCH),
         "bon": (BagOfNgramsLoss(new(CMLM)), BATCH),
-        "bigrams": (BigramF1Loss(new(CTC, convolution=5)), BATCH),
+        "bigrams": (BigramF1Loss(new(CTC, convolution=5, source_start=True)), BATCH),
         "crt": (
             BackTranslation([new(Teacher), new(Teacher)], priors, texts, Variant(lam=0.5, alpha=0.1)),
             Monolingual(0, BATCH.source, torch.arange(3), tokens=12, progress=1.0),
