@@ -40,6 +40,9 @@ def train_ctc(
     translator = starting_model(CTC, prepared, size, previous, teacher)
     first, last = training.ratios
     objective = CTCLoss(translator.model, (last if previous else first, last), training.softmax_samples)
+    if previous and size.source_start and not translator.model.size.source_start:
+        translator.model.size = translator.model.size.replace(source_start=True)
+        training = training.replace(more_keeps_start=False)  # the first weights have never read that token
     if previous:
         return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, "previous")
     translator.model.writable[FIRST_TOKEN + 1 :] = False

@@ -85,6 +85,15 @@ def test_a_student_may_be_narrower_than_its_teacher_and_learns_from_swapped_word
     assert real < learnt
 
 
+def test_a_model_that_trains_on_may_gain_the_start_token(students, own, tmp_path):
+    base = students.folder / "models/ctc"
+    changes = [*own, f"run.base_model={base}", "run.systems=ctc", "ctc.more_updates=2", "ctc.source_start=true"]
+    mgmo_nb.run(TINY, tmp_path, changes=[*changes, "run.ter=false"])
+    before, after = (Translator.load(folder, engine="torch").model for folder in (base, tmp_path / "models/ctc"))
+    assert after.size == before.size.replace(source_start=True) != before.size
+    assert not after.embedding.weight.equal(before.embedding.weight)
+
+
 def test_augmentation_keeps_every_pair_and_gives_both_sides_the_same_placeholders(students):
     (data,), (augmented,) = (list(students.folder.glob(f"stages/{name}-*")) for name in ("data", "augment"))
     decode = Tokenizer.load(data).decode_with_placeholders
