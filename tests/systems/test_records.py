@@ -26,7 +26,7 @@ def other_value(key, value):
         return not value
     if isinstance(value, str | tuple):
         return (1,) if isinstance(value, tuple) else OTHER_WORDS.get(key, value)
-    return value * 2 or 1 if isinstance(value, int) else value * 0.9 or 0.1
+    return value * 2 or (8 if key == "width" else 1) if isinstance(value, int) else value * 0.9 or 0.1
 
 
 @pytest.fixture(scope="module")
