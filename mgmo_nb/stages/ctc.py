@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ..core.messages import say
-from ..models.transformer import ModelSettings
+from ..models.transformer import ModelSettings, Transformer
 from ..nat_model import CTC
 from ..objectives.ctc import CTCLoss
 from ..pipeline.stage import Job, distributed
@@ -21,6 +21,18 @@ from .sections import CtcSettings
 from .training import Conditions, fit_to_pairs, starting_model, target_tokens
 from ..text.store import TokenStore
 from ..text.tokenizer import FIRST_TOKEN
+
+# %% ../../nbs/library/stages/ctc.ipynb #25fa49b0
+def _grown(model: Transformer, size: ModelSettings, deepen: bool) -> Transformer:
+    "The model with what `size` adds to it."
+    keys = ["source_start", "encoder_layers", "decoder_layers"] if deepen else ["source_start"]
+    larger = model.size.replace(**{key: max(getattr(model.size, key), getattr(size, key)) for key in keys})
+    if larger == model.size:
+        return model
+    grown = CTC(larger, model.embedding.num_embeddings, model.max_tokens)
+    grown.start_from(model)
+    grown.shortlist = model.shortlist
+    return grown
 
 # %% ../../nbs/library/stages/ctc.ipynb #fb327aa1
 @distributed
@@ -38,11 +50,12 @@ def train_ctc(
     prepared = PreparedData(data)
     torch.manual_seed(conditions.seed)
     translator = starting_model(CTC, prepared, size, previous, teacher)
+    if previous:
+        if size.source_start and not translator.model.size.source_start:
+            training = training.replace(more_keeps_start=False)  # the first weights have never read that token
+        translator.model = _grown(translator.model, size, training.deepen)
     first, last = training.ratios
     objective = CTCLoss(translator.model, (last if previous else first, last), training.softmax_samples)
-    if previous and size.source_start and not translator.model.size.source_start:
-        translator.model.size = translator.model.size.replace(source_start=True)
-        training = training.replace(more_keeps_start=False)  # the first weights have never read that token
     if previous:
         return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, "previous")
     translator.model.writable[FIRST_TOKEN + 1 :] = False

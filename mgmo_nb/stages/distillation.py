@@ -79,6 +79,15 @@ class DistillSettings(Settings):
         ge=0,
         le=100,
     )
+    human_tokens: int = setting(
+        0,
+        "A source of at most this many tokens keeps a human target. Of several, it keeps the one that is nearest to the"
+        " teacher's translation.",
+        ge=0,
+    )
+    forward_copies: int = setting(
+        1, "How many times a student sees each translated monolingual source in an epoch.", ge=1, le=100
+    )
     pair_copies: int = setting(
         2, "How many times each real pair is used in an epoch, when it is mixed with synthetic pairs.", ge=1, le=100
     )
@@ -188,6 +197,20 @@ def _trusted(store: TokenStore, weight: int) -> dict[bytes, list[int]]:
     return targets
 
 
+def _short_targets(store: TokenStore, tokens: int) -> dict[bytes, list[list[int]]]:
+    "The human targets of each source that has at most so many `tokens`."
+    targets: dict[bytes, list[list[int]]] = {}
+    for source, target in store:
+        if len(source) <= tokens and (ids := target.tolist()) not in targets.setdefault(source.tobytes(), []):
+            targets[source.tobytes()].append(ids)
+    return targets
+
+
+def _overlap(one: Sequence[int], other: Sequence[int]) -> float:
+    "The share of their distinct tokens that stand in both."
+    return len({*one} & {*other}) / len({*one, *other})
+
+
 @distributed
 def distill(
     job: Job,
@@ -199,6 +222,7 @@ def distill(
     int8: bool = False,
     pairs: Path | None = None,
     trusted_weight: int = 0,
+    human_tokens: int = 0,
 ) -> dict[str, Any]:
     "Write a token store of the sources of `pairs`, or else the training sources, and the teacher's translations."
     prepared = PreparedData(data)
@@ -209,11 +233,13 @@ def distill(
     translations, facts = _translations(job, store, total, search)
     written: Iterator[list[int]] = chain(translations, repeat([]))
     trusted = _trusted(store, trusted_weight) if trusted_weight else {}
+    short = _short_targets(store, human_tokens) if human_tokens else {}
 
     def distilled() -> Iterator[tuple[np.ndarray, list[int] | np.ndarray]]:
         nonlocal blank
         for n, ((source, human), ids) in enumerate(zip(store, written, strict=False)):
-            ids = trusted.get(source.tobytes(), ids)
+            nearest = max(short.get(source.tobytes(), []), key=partial(_overlap, ids), default=ids)
+            ids = trusted.get(source.tobytes(), nearest)
             wrote = bool(ids and prepared.tokenizer.decode(ids))
             blank += n < total and not wrote
             if wrote or len(human):  # a spliced source has no human target
@@ -227,6 +253,8 @@ def distill(
         note += " The others keep any human targets."
     if trusted:
         note += f" {len(trusted):,} distinct sources keep a trusted target."
+    if short:
+        note += f" {len(short):,} distinct short sources keep a human target."
     say(note)
     return {**facts, "note": note}
 

@@ -128,6 +128,9 @@ class CtcSettings(_Sampling, _Starting, ShapeSettings, _GlancingSettings):
 
     convolution: int = setting(0, "If not 0, this replaces the value in `[model]` for this student.", ge=0, le=15)
     source_start: bool = setting(False, "If true, this replaces the value in `[model]` for this student.")
+    deepen: bool = setting(
+        False, "If true, a model that trains for `more_updates` gets new layers, until it has as many as set here."
+    )
 
 
 class BigramSettings(FinetuneSettings):

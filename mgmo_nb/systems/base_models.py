@@ -304,11 +304,12 @@ def _distilled(plan: BaseModels) -> Stage:
             check_monolingual(plan.recipe.data, ["source"], "distill.monolingual")
         if plan.corpus.source in plan.corpus.monolingual:
             outside = _synthetic_pairs(plan).get("outside")  # a model that was named for this text knows it better
-            more["forward"] = outside or _forward_translated(plan)
+            forward = outside or _forward_translated(plan)
+            more |= {f"forward{copy or ''}": forward for copy in range(settings.forward_copies)}
         for key, pairs in back_translated.items():
             more[key] = _translating(plan, "distill_back", plan.teacher, pairs=pairs)
-    trusted = {"trusted_weight": settings.trusted_weight} if settings.trusted_weight else {}
-    distilled = _translating(plan, "distill", plan.teacher, **trusted)
+    kept = settings.model_dump(include={"trusted_weight", "human_tokens"}, exclude_defaults=True)
+    distilled = _translating(plan, "distill", plan.teacher, **kept)
     if settings.casual:
         more["casual"] = Stage("casual", make_casual, {"data": plan.data, "pairs": distilled, "share": settings.casual})
     return _joined(plan, distilled, **more)
