@@ -26,11 +26,11 @@ from ..core.sources import imported_sources
 from .backend import Backend, Hypothesis, Ids
 from .engines import open_export
 from ..models.decoding import Decoding
-from ..models.metadata import TABLE_FILES, ModelMetadata
+from ..models.metadata import OPTIONAL_FILES, ModelMetadata
 from ..text.tokenizer import Tokenizer
 
 # %% ../../nbs/library/inference/fast.ipynb #3031e996
-MODEL_FILES = ("config.json", "tokenizer.model", "model.safetensors", "shortlist.safetensors", *TABLE_FILES.values())
+MODEL_FILES = ("config.json", "tokenizer.model", "model.safetensors", *OPTIONAL_FILES)
 _ENTRIES_KEPT = 30
 _NO_EXPORT = "stays-in-pytorch"
 _Files = dict[str, bytes]

@@ -18,7 +18,7 @@ from typing import Any
 from ..core.files import read_json
 from ..core.messages import MgmoError
 from ..core.settings import suggest
-from ..models.metadata import TABLE_FILES
+from ..models.metadata import OPTIONAL_FILES
 from ..text.languages import base_language
 
 # %% ../../nbs/library/inference/pretrained.ipynb #e3f32d57
@@ -59,7 +59,7 @@ def download_ours(name: str) -> Path | None:
     repository, _, revision = name.removeprefix("hf:").partition("@")
     first = _fetch(repository, "config.json", revision or None)
     if first and "tokenizer_sha256" in read_json(first):
-        files = ["tokenizer.model", "model.safetensors", "shortlist.safetensors", *TABLE_FILES.values()]
+        files = ["tokenizer.model", "model.safetensors", *OPTIONAL_FILES]
     elif first and "model_type" in read_json(first):  # it is a model of the transformers library
         return None
     elif first := _fetch(repository, "export.json", revision or None):

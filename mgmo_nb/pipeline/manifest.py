@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, ValidationError
 
 from ..core.files import read_versioned, sha256_of, write_lines
 from ..core.messages import MgmoError
-from ..models.metadata import TABLE_FILES
+from ..models.metadata import OPTIONAL_FILES
 
 # %% ../../nbs/library/pipeline/manifest.ipynb #d7c2ec91
 # Format 2 added the list of stages, and may augment, detokenize and split the pairs by their text.
@@ -40,7 +40,7 @@ class _Listing(BaseModel):
         "Note the files in `folder`, but for the one file or folder to `leave_out`."
         names = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
         self.sizes = {name.as_posix(): (folder / name).stat().st_size for name in names if name.parts[0] != leave_out}
-        of_models = (".safetensors", "tokenizer.model", "config.json", *TABLE_FILES.values())
+        of_models = (".safetensors", "tokenizer.model", "config.json", *OPTIONAL_FILES)
         self.sha256 = {name: sha256_of(folder / name) for name in self.sizes if name.endswith(of_models)}
 
     def is_whole(self, folder: Path) -> bool:

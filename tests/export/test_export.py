@@ -1,5 +1,6 @@
 """An export translates as its model does, without PyTorch."""
 
+import gzip
 import json
 import os
 import shutil
@@ -159,6 +160,22 @@ def test_an_int8_export_uses_a_shortlist_only_if_that_was_checked(tmp_path):
     without, whole = (Translator.load(tmp_path / name).translate(lines) for name in ("checked", "unchecked"))
     assert whole[0] == "The debate is closed." and "debate" not in without[0]
     assert "Corbett" in without[1] and "www.example.org" in without[1]
+
+
+def test_a_shortlist_opens_as_format_3_stored_it_and_a_damaged_one_is_refused(tmp_path):
+    translator = Translator.load("europarl-fr-en-best", engine="torch")
+    translator.save(tmp_path)
+    packed, plain = tmp_path / "shortlist.safetensors.gz", tmp_path / "shortlist.safetensors"
+    plain.write_bytes(gzip.decompress(packed.read_bytes()))
+    packed.write_bytes(packed.read_bytes()[:1000])
+    with pytest.raises(MgmoError, match="shortlist.safetensors.gz is not as it was written"):
+        Translator.load(tmp_path, engine="torch")
+    packed.unlink()
+    opened = Translator.load(tmp_path, engine="torch")
+    assert (opened.model.shortlist == translator.model.shortlist).all()
+    opened.model.shortlist = None
+    opened.overwrite(tmp_path)
+    assert not list(tmp_path.glob("shortlist*"))
 
 
 def test_training_stores_a_shortlist_that_holds_the_translations(finished, pairs):

@@ -93,6 +93,15 @@ def test_made_pairs_have_the_lone_text_on_its_own_side(beyond):
     assert (next(stages.glob("reverse-*")) / "de-en").is_dir()
 
 
+def test_a_student_may_see_the_translated_sources_several_times(finished, own, pairs, tmp_path):
+    (tmp_path / "en").write_text(f"{pairs[0][0][:-1]}!\n", "utf-8")
+    changes = [*own, f"data.mono_source={tmp_path / 'en'}", f"run.teacher_model={finished.folder / 'models/teacher'}"]
+    changes += ["run.systems=ctc", "distill.monolingual=true", "distill.forward_copies=3"]
+    mgmo_nb.run(TINY, tmp_path / "run", changes=changes, scale=0.1)
+    ((alone, _),), joined = (TokenStore(*tmp_path.glob(f"run/stages/{name}-*")) for name in ("distill_mono", "join"))
+    assert [source.tolist() for source, _ in joined].count(alone.tolist()) == 3
+
+
 def test_a_ctc_folder_can_be_the_base_model(beyond, own, tmp_path):
     changes = [*own, f"run.base_model={beyond.folder / 'models/ctc'}"]
     with pytest.raises(MgmoError, match="is a ctc model.*run.systems=ctc,best"):

@@ -56,6 +56,18 @@ def test_a_trusted_pair_keeps_its_target_and_a_repeated_source_is_translated_onc
     assert asked == [[301], [300]]
 
 
+def test_a_short_source_keeps_the_human_target_that_is_nearest_to_the_teachers(finished, tmp_path, monkeypatch):
+    data, teacher = (next(finished.folder.glob(f"stages/{name}-*")) for name in ("data", "teacher"))
+    far, near, alone, long = [310, 311], [398, 312], [313], [314]
+    pairs = [([300, 301], far), ([302], alone), ([300, 301], near), ([300, 301, 302], long)]
+    TokenStore.write(tmp_path / "pairs", pairs)
+    monkeypatch.setattr(Translator, "generate", lambda self, rows, _: [Hypothesis([398, 399], [0.0] * 2)] * len(rows))
+    job = Job("distill", tmp_path, torch.device("cpu"))
+    facts = distill(job, data, teacher, beam=1, engine="torch", pairs=tmp_path / "pairs", human_tokens=2)
+    assert [target.tolist() for _, target in TokenStore(tmp_path)] == [near, alone, near, [398, 399]]
+    assert "2 distinct short sources" in facts["note"]
+
+
 def test_a_rehearsal_distils_its_share_and_keeps_the_other_targets(finished, tmp_path):
     data, teacher, whole = (next(finished.folder.glob(f"stages/{name}-*")) for name in ("data", "teacher", "distill"))
     share = load_recipe(TINY, scale=0.1).distill.share

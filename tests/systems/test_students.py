@@ -94,6 +94,18 @@ def test_a_model_that_trains_on_may_gain_the_start_token(students, own, tmp_path
     assert not after.embedding.weight.equal(before.embedding.weight)
 
 
+@pytest.mark.parametrize("deepen", [False, True])
+def test_new_layers_are_added_only_on_request_and_change_nothing_at_first(students, own, tmp_path, deepen):
+    base = students.folder / "models/ctc"
+    changes = [*own, f"run.base_model={base}", "run.systems=ctc", "ctc.more_updates=1", "ctc.more_rate=1e-9"]
+    changes += ["ctc.encoder_layers=2", "ctc.decoder_layers=3", f"ctc.deepen={deepen}", "run.ter=false"]
+    mgmo_nb.run(TINY, tmp_path, changes=changes)
+    before, after = (Translator.load(folder, engine="torch").model for folder in (base, tmp_path / "models/ctc"))
+    assert (len(after.encoder), len(after.decoder)) == (4, 3 if deepen else 1)
+    source = torch.tensor([[300, 301, 302]])
+    torch.testing.assert_close(*(model.slot_states(model.encode(source)) for model in (before, after)))
+
+
 def test_augmentation_keeps_every_pair_and_gives_both_sides_the_same_placeholders(students):
     (data,), (augmented,) = (list(students.folder.glob(f"stages/{name}-*")) for name in ("data", "augment"))
     decode = Tokenizer.load(data).decode_with_placeholders
