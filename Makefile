@@ -55,6 +55,7 @@ test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
 # The CUDA tests, a real recipe and the benchmarks, recorded in $(RECORD). A failure of one does not stop the next.
+# With JOBS=4, four stages of the recipe share the GPU.
 # In an environment of your own: `make gpu-check READY= BIN=folder/that/holds/mgmo`.
 RECORD ?= results/gpu
 DEVICE ?= cuda
@@ -62,7 +63,7 @@ CHECK = $(or $(RECIPE),multi30k-tuned) --device $(DEVICE) --run-dir runs/gpu-che
 gpu-check: $(READY)
 	mkdir -p $(RECORD)
 	$(BIN)/pytest --quiet -m gpu tests/training/test_devices.py > $(RECORD)/tests.txt; status=$$?; cat $(RECORD)/tests.txt; \
-	$(BIN)/mgmo run $(CHECK) --record $(RECORD) --overwrite || status=1; \
+	$(BIN)/mgmo run $(CHECK) $(if $(JOBS),--jobs $(JOBS)) --record $(RECORD) --overwrite || status=1; \
 	$(BIN)/mgmo bench all $(CHECK) --rounds 8 --record $(RECORD)/bench.csv --overwrite || status=1; \
 	exit $$status
 

@@ -100,6 +100,7 @@ def _make(
             f"{job.name} ran out of memory. Finished work is kept. Raise that stage's accumulate, or lower its tokens,"
             " cleaning.max_tokens or --jobs."
         ) from None
+    torch.cuda.empty_cache()  # an idle worker would keep memory that another job on its GPU needs
     return {
         "seconds": round(time.perf_counter() - started, 1),
         **facts,

@@ -33,6 +33,7 @@ PATH_SETTINGS = {
     "run.base_model",
     "run.teacher_model",
     "run.reverse_model",
+    "run.monolingual_model",
     "tokenizer.model",
     *(f"data.{key}" for key in _OF_TEXT.split()),
 }

@@ -45,6 +45,11 @@ def _attempts(translate: Translate, ways: Sequence[Sequence[Piece]]) -> list[_At
     return [_Attempt(pieces, [next(outputs) if piece.source else "" for piece in pieces]) for pieces in ways]
 
 
+def _had_room(path: TextPath, attempt: _Attempt) -> bool:
+    "A CTC model writes at most two tokens for each that it reads, and it may also read a start token."
+    return len(path.tokenizer.encode(attempt.outputs[0])) < 2 * (len(attempt.pieces[0].ids) + 1)
+
+
 def _best_attempts(
     path: TextPath, translate: Translate, pieces: Sequence[Piece], handling: TextHandling
 ) -> list[_Attempt]:
@@ -60,7 +65,7 @@ def _best_attempts(
         for n, attempt in zip(ways, _attempts(translate, list(ways.values())), strict=True):
             are_parts = len(attempt.pieces) == 1 or max(map(len, attempt.outputs)) < 0.85 * lengths[n]
             has_more_words = attempt.outputs[0].count(" ") > best[n].outputs[0].count(" ")
-            grew_by_stop = has_more_words and not pieces[n].hidden
+            grew_by_stop = has_more_words and not pieces[n].hidden and _had_room(path, best[n])
             if are_parts and not grew_by_stop and (count := attempt.faults(path)) < faults[n]:
                 best[n] = attempt
                 faults[n] = count

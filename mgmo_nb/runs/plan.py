@@ -45,12 +45,15 @@ class Plan(BaseModels):
 
     @cached_property
     def systems(self) -> dict[str, System]:
-        "The records of the systems that it scores. A run that is given its base model trains no teacher."
+        "The records of the systems that it scores."
         run = self.recipe.run
         named = {name: self.system(name) for name in (*run.systems, *run.one_seed)}
-        systems = {x: named[x] for x in run.systems if self.has_teacher or x not in ("teacher", "self_trained")}
+        systems = {x: named[x] for x in run.systems if run.has_teacher or x not in ("teacher", "self_trained")}
         if not systems:
-            raise MgmoError("With run.base_model no teacher is trained. Name other run.systems, such as cmlm,mgmo.")
+            raise MgmoError(
+                "With run.base_model no teacher is trained. Set run.new_teacher=true,"
+                " or name other run.systems, such as cmlm,mgmo."
+            )
         return systems
 
     def stage_of(self, system: str) -> Stage | None:

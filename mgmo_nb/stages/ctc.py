@@ -6,6 +6,7 @@
 __all__ = ['train_ctc']
 
 # %% ../../nbs/library/stages/ctc.ipynb #f831d76b
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,11 +57,12 @@ def train_ctc(
         translator.model = _grown(translator.model, size, training.deepen)
     first, last = training.ratios
     objective = CTCLoss(translator.model, (last if previous else first, last), training.softmax_samples)
+    fit = partial(fit_to_pairs, job, objective, translator, prepared, pairs, training, conditions)
     if previous:
-        return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, "previous")
+        return fit("previous", training.length_groups)
     translator.model.writable[FIRST_TOKEN + 1 :] = False
     translator.model.learn_to_write(target_tokens(TokenStore(data)))
     sources, targets = TokenStore(pairs).lengths.T
     too_long = (targets > 2 * (sources + size.source_start)).sum()
     say(note := f"{too_long:,} of {len(targets):,} targets are too long for CTC's slots, and teach it nothing.")
-    return fit_to_pairs(job, objective, translator, prepared, pairs, training, conditions, "new") | {"note": note}
+    return fit("new", training.length_groups) | {"note": note}

@@ -8,10 +8,11 @@ __all__ = ['DistillSettings', 'distill', 'translate_monolingual', 'join']
 # %% ../../nbs/library/stages/distillation.ipynb #e2132de6
 import json
 import time
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, groupby, repeat
+from itertools import chain, groupby, islice, repeat
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -142,6 +143,8 @@ def _search(teacher: Path, data: PreparedData, device: torch.device, beam: int, 
         translator.model.with_scores = False
     if not in_torch and can_run_in_ctranslate2(translator.model):
         translator.model, name = in_ctranslate2(translator.model, device, int8), "CTranslate2"
+    if engine == "auto" and device.type == "cpu" and translator.model.one_pass:
+        return _Search("its usual engine", partial(_through_text, Translator.load(teacher, "cpu"), data, beam), _CHUNK)
     if is_foreign or translator.model.one_pass or translator.tokenizer.fingerprint != data.tokenizer.fingerprint:
         chunk = max(1, _CHUNK // 10) if is_foreign else _CHUNK
         return _Search(name, partial(_through_text, translator, data, beam), chunk)
@@ -157,9 +160,9 @@ def _holds(checkpoint: Path, count: int) -> bool:
 
 # %% ../../nbs/library/stages/distillation.ipynb #aba8da69
 def _translations(
-    job: Job, store: TokenStore, total: int, search: _Search
+    job: Job, store: TokenStore, total: int, search: _Search, settled: dict[bytes, list[int]]
 ) -> tuple[Iterator[list[int]], dict[str, Any]]:
-    "Of the first side of the store's first `total` rows; and facts for the record."
+    "Of the first side of the store's first `total` rows; and facts for the record. A `settled` source needs no search."
     checkpoints = {
         range(start, min(start + search.chunk, total)): job.folder / "checkpoints" / f"{start}.json"
         for start in range(0, total, search.chunk)
@@ -172,9 +175,10 @@ def _translations(
     with Meter(job.name, total, "sentences", done) as meter:
         for rows in missing:
             sources = [pair[0] for pair in store.take(np.array(rows))]
-            distinct = {ids.tobytes(): ids for ids in sources}  # a weight above 1 repeats a source
+            # A weight repeats a source, and one search serves all its copies.
+            distinct = {key: ids for ids in sources if (key := ids.tobytes()) not in settled}
             found = dict(zip(distinct, job.processes.spread(search.translate, list(distinct.values())), strict=True))
-            targets = [found[ids.tobytes()] for ids in sources]
+            targets = [ChainMap(found, settled)[ids.tobytes()] for ids in sources]
             read += sum(map(len, sources))
             written += sum(map(len, targets))
             if job.processes.leads:
@@ -229,11 +233,12 @@ def distill(
     store = TokenStore(pairs or data)
     blank = 0
     search = _search(teacher / prepared.direction, prepared, job.device, beam, engine, int8)
-    total = max(1, round(share * len(store)))
-    translations, facts = _translations(job, store, total, search)
-    written: Iterator[list[int]] = chain(translations, repeat([]))
     trusted = _trusted(store, trusted_weight) if trusted_weight else {}
     short = _short_targets(store, human_tokens) if human_tokens else {}
+    settled = {source: targets[0] for source, targets in short.items() if len(targets) == 1} | trusted
+    total = max(1, round(share * len(store)))
+    translations, facts = _translations(job, store, total, search, settled)
+    written: Iterator[list[int]] = chain(translations, repeat([]))
 
     def distilled() -> Iterator[tuple[np.ndarray, list[int] | np.ndarray]]:
         nonlocal blank
@@ -247,7 +252,8 @@ def distill(
 
     if job.processes.leads:
         TokenStore.write(job.folder, distilled())
-    note = f"In {search.engine} the teacher translated {total:,} of {len(store):,} sources;"
+    translated = sum(source.tobytes() not in settled for source, _ in islice(store, total))
+    note = f"In {search.engine} the teacher translated {translated:,} of {len(store):,} sources;"
     note += f" for {blank:,} it wrote nothing usable."
     if blank or total < len(store):
         note += " The others keep any human targets."
@@ -276,7 +282,7 @@ def translate_monolingual(
     order = 1 if language == prepared.source else -1  # of this language and the other, in a stored pair
     direction = "-".join([prepared.source, prepared.target][::order])
     search = _search(teacher / direction, prepared, job.device, beam, engine, int8)
-    written, facts = _translations(job, store, total := max(1, round(share * len(store))), search)
+    written, facts = _translations(job, store, total := max(1, round(share * len(store))), search, {})
     if job.processes.leads:
         pairs = zip(store, written, strict=False)
         TokenStore.write(job.folder, ([own.tolist(), ids][::order] for (own,), ids in pairs if ids))

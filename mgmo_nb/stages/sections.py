@@ -131,6 +131,13 @@ class CtcSettings(_Sampling, _Starting, ShapeSettings, _GlancingSettings):
     deepen: bool = setting(
         False, "If true, a model that trains for `more_updates` gets new layers, until it has as many as set here."
     )
+    length_groups: int = setting(
+        1,
+        "Each batch is made of this many groups of sentences, and each group has its own length. With 1, an update"
+        " sees only short sentences, or only long ones.",
+        ge=1,
+        le=64,
+    )
 
 
 class BigramSettings(FinetuneSettings):

@@ -8,6 +8,7 @@ __all__ = ['Start', 'MakeObjective', 'FIRST_OBJECTIVES', 'Conditions', 'warn_if_
            'finetune']
 
 # %% ../../nbs/library/stages/training.ipynb #a083781f
+import math
 import re
 import sys
 import warnings
@@ -16,7 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from functools import partial
 from inspect import signature
-from itertools import chain
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -203,6 +204,19 @@ def _with_what_it_reads(translator: Translator, store: TokenStore, side: int) ->
     )
 
 # %% ../../nbs/library/stages/training.ipynb #fa0156a6
+def _updates(
+    store: TokenStore, training: TrainingSettings, seed: int, done: int, groups: int, is_reversed: bool
+) -> Iterator[list[Batch]]:
+    "The parts of each update after the first `done`. Each part counts the sentences and tokens of the whole update."
+    stream = batches(store, max(1, training.tokens // groups), seed, done * groups)
+    for update in count(done):
+        chosen = [batch.flipped() if is_reversed else batch for batch in islice(stream, groups)]
+        sentences = sum(batch.sentences for batch in chosen)
+        tokens = sum(batch.tokens for batch in chosen)
+        chosen = [Batch(batch.source, batch.target, sentences, tokens, update / training.updates) for batch in chosen]
+        yield [part for batch in chosen for part in batch.split(math.ceil(training.accumulate / groups))]
+
+
 def fit_to_pairs(
     job: Job,
     objective: Objective,
@@ -212,6 +226,7 @@ def fit_to_pairs(
     training: TrainingSettings,
     conditions: Conditions,
     start: Start,
+    length_groups: int = 1,
 ) -> dict[str, Any]:
     "Train `objective`, which holds the translator's model, and save that model."
     store = TokenStore(pairs)
@@ -226,9 +241,7 @@ def fit_to_pairs(
 
     def updates_after(training: TrainingSettings, done: int) -> Iterator[list[Batch]]:
         translator.model.learn_to_write(target_tokens(store))  # only now, since it may be validated as it came
-        for update, batch in enumerate(batches(store, training.tokens, conditions.seed, done), done):
-            batch = batch.flipped() if is_reversed else batch
-            yield batch._replace(progress=update / training.updates).split(training.accumulate)
+        yield from _updates(store, training, conditions.seed, done, length_groups, is_reversed)
 
     validate = partial(validation_bleu, translator, data, conditions.validate_collapsed)
     facts = fit(job, objective, updates_after, validate, store.lengths.max(1), training, conditions, start)

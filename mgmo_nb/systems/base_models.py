@@ -67,11 +67,6 @@ class BaseModels:
         return open_given(self.recipe, self.corpus)
 
     @property
-    def has_teacher(self) -> bool:
-        "A run that is given its base model trains no teacher."
-        return bool(self.recipe.run.teacher_model or not self.given.base)
-
-    @property
     def cleaning(self) -> CleaningSettings:
         own = self.recipe.cleaning
         return own.replace(max_tokens=min([own.max_tokens, *(model.max_tokens for model in self.given.ours)]))
@@ -225,7 +220,7 @@ def prior(plan: BaseModels, language: str) -> Stage:
 def _trained_end_to_end(plan: BaseModels, teacher: Stage) -> Stage:
     recipe, seed = plan.recipe, plan.recipe.run.base_seed
     check_monolingual(recipe.data, use="crt.enabled")
-    plan.given.check_teacher_is_ours("crt.enabled")
+    plan.given.check_teacher_is_trainable("crt.enabled")
     if plan.given.outside:
         raise MgmoError("CRT trains the model that back-translates. Unset run.monolingual_model, or crt.enabled.")
     inputs = {
@@ -247,7 +242,7 @@ def _first_teacher(plan: BaseModels) -> Stage:
     "The teacher before any end-to-end training."
     training = plan.recipe.teacher
     if training.more_updates:
-        plan.given.check_teacher_is_ours("teacher.more_updates")
+        plan.given.check_teacher_is_trainable("teacher.more_updates")
     if plan.given.foreign:
         inputs = {"data": plan.data, "given": plan.given.foreign}
         return Stage("teacher", take_huggingface, inputs, system="teacher", seed=plan.recipe.run.base_seed)
@@ -289,7 +284,7 @@ def _distilled(plan: BaseModels) -> Stage:
     settings = plan.recipe.distill
     if corpus := plan.corpus.distilled:
         return _from_corpus("distill", take_distilled, corpus, data=plan.data, cleaning=plan.cleaning)
-    if not (plan.has_teacher and settings.enabled):
+    if not (plan.recipe.run.has_teacher and settings.enabled):
         return plan.data
     more = {}
     if settings.spliced:
@@ -321,7 +316,7 @@ def student_stage(plan: BaseModels, name: str, kind: str, section: str) -> Stage
     training = getattr(plan.recipe, section)
     more: dict[str, Any] = {"size": training.shape(model)} if isinstance(training, ShapeSettings) else {}
     if training.from_teacher and not plan.given.base:
-        plan.given.check_teacher_is_ours("from_teacher")
+        plan.given.check_teacher_is_trainable("from_teacher")
         _check_width(plan, plan.given.teacher, "from_teacher")
         for key in _WIDTHS:
             if getattr(more.get("size", model), key) != getattr(model, key):

@@ -199,7 +199,7 @@ register(
 
 # %% ../../nbs/library/systems/finetuned.ipynb #26db86bd
 def _self_trained(plan: BaseModels, system: System) -> list[TrainedModel]:
-    plan.given.check_teacher_is_ours(system.name)
+    plan.given.check_teacher_is_trainable(system.name)
     objective = partial(CrossEntropyLoss, label_smoothing=plan.recipe.self_trained.label_smoothing)
     return fine_tuned(plan, system, objective, pairs=all_text(plan))
 

@@ -74,8 +74,7 @@ register(
 def distilled_settings(recipe: Recipe) -> set[str]:
     "The settings that decide the pairs on which students train."
     own = recipe.keys("augmentation") | {"distill.enabled"}
-    has_teacher = recipe.run.teacher_model or not recipe.run.base_model
-    if recipe.data.distilled or not (has_teacher and recipe.distill.enabled):
+    if recipe.data.distilled or not (recipe.run.has_teacher and recipe.distill.enabled):
         return own
     back = reverse_settings(recipe) if recipe.distill.monolingual else set()
     return own | recipe.keys("distill") | teacher_settings(recipe) | back

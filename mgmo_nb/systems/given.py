@@ -40,12 +40,14 @@ class GivenModels(NamedTuple):
         "Those whose tokenizer the run must use."
         return [model for model in (self.base, self.teacher, self.reverse) if model]
 
-    def check_teacher_is_ours(self, use: str) -> None:
-        "Raise an error if the teacher's weights belong to another library."
+    def check_teacher_is_trainable(self, use: str) -> None:
+        "Raise an error unless the teacher is an autoregressive model of ours."
         if self.foreign:
             raise MgmoError(
                 f"A teacher from Hugging Face can only translate, and {use} needs its weights. Leave that out."
             )
+        if self.teacher and KINDS[self.teacher.kind].one_pass:
+            raise MgmoError(f"A one-pass teacher can only translate, and {use} needs an autoregressive one.")
 
     def tokenizer(self, settings: TokenizerSettings) -> Tokenizer | TokenizerSettings:
         "The run's tokenizer; or the `settings` from which to learn one."
@@ -99,7 +101,8 @@ def open_given(recipe: Recipe, corpus: Corpus) -> GivenModels:
     elif settings != HuggingFaceSettings() and not is_huggingface(run.monolingual_model):
         raise MgmoError("[huggingface] is set, but no such teacher is. Add --set run.teacher_model=hf:OWNER/NAME.")
     elif run.teacher_model:
-        teacher = PretrainedModel.open(run.teacher_model, about.direction, as_teacher=True)
+        # A base model may be its own teacher, and so keep what it knows while it learns new text.
+        teacher = PretrainedModel.open(run.teacher_model, about.direction, as_teacher=not base)
     if run.monolingual_model:
         outside = _open_outside(run.monolingual_model, settings, corpus)
     return GivenModels(base, teacher, foreign, reverse, outside)

@@ -57,8 +57,11 @@ class RunSettings(Settings):
     base_model: str = setting(
         "", "An existing non-autoregressive model to fine-tune, so that none is trained: its folder or its name."
     )
+    new_teacher: bool = setting(False, "Train a teacher for `base_model` to learn from, with that model's tokenizer.")
     teacher_model: str = setting(
-        "", "An existing teacher, so that none is trained: its folder, its name, or `hf:OWNER/NAME`."
+        "",
+        "An existing teacher, so that none is trained: its folder, its name, or `hf:OWNER/NAME`."
+        " With `base_model` it may be a one-pass model, such as that model itself.",
     )
     reverse_model: str = setting(
         "", "An existing autoregressive model for the other direction, so that none is trained: its folder or its name."
@@ -96,6 +99,11 @@ class RunSettings(Settings):
         if any(isinstance(value, int) and not 0 <= value < 2**32 for value in values):
             raise ValueError("a seed is a whole number from 0 to 4294967295")
         return tuple(dict.fromkeys(values))
+
+    @property
+    def has_teacher(self) -> bool:
+        "A run that is given its base model has a teacher only if it asks for one."
+        return bool(self.teacher_model or self.new_teacher or not self.base_model)
 
 # %% ../../nbs/library/systems/recipe.ipynb #bbade65f
 class Recipe(SimpleNamespace):

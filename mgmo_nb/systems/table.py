@@ -65,7 +65,7 @@ def check_objectives(objectives: Mapping[str, MakeObjective]) -> None:
 
 def _own_objective(objective: MakeObjective, plan: BaseModels, system: System) -> list[TrainedModel]:
     if system.start == "teacher":
-        plan.given.check_teacher_is_ours("your objective")
+        plan.given.check_teacher_is_trainable("your objective")
     return fine_tuned(plan, system, objective)
 
 

@@ -255,6 +255,15 @@ def test_a_stop_that_makes_the_model_add_words_is_not_used(french):
     assert scripted(french, adds_a_word_before_one).translate(["huit", "Le budget"]) == ["huit", "Le budget"]
 
 
+def test_a_stop_may_add_words_to_a_translation_that_filled_every_slot(french):
+    whole = french.tokenizer.encode("de la part de la.")
+
+    def has_two_slots_for_a_token_and_the_start(ids):
+        return whole[: 2 * (len(ids) + 1)]
+
+    assert scripted(french, has_two_slots_for_a_token_and_the_start).translate(["budget"]) == ["de la part de la"]
+
+
 def test_a_dropped_number_is_tried_again_in_parts(french):
     def drops_the_last_of_many(ids):
         spare = [at for at, token in enumerate(ids) if french.tokenizer.decode([token]) == "\ufffd"]

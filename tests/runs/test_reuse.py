@@ -98,6 +98,18 @@ def test_a_pretrained_teacher_learns_another_domain(tmp_path, first_weights):
     assert after > before + 30
 
 
+def test_a_given_student_learns_from_a_new_teacher(tmp_path):
+    pairs = [(f"Le débat numéro {n} est clos.", f"The debate number {n} is closed.") for n in range(60)]
+    changes = {"data.source": "fr", "data.target": "en", "data.train": pairs, "run.systems": "teacher,ctc"}
+    changes |= {"run.base_model": "europarl-fr-en-best", "run.new_teacher": True, "ctc.more_updates": 2}
+    changes |= {"teacher.updates": 2, "teacher.tokens": 100, "ctc.tokens": 100, "model.width": 16, "distill.spliced": 0}
+    results = mgmo_nb.run("own", tmp_path, changes=changes | {"decoding.beam": 1})
+    teacher, student = (Translator.load(tmp_path / "models" / name, engine="torch") for name in ("teacher", "ctc"))
+    assert teacher.tokenizer.fingerprint == student.tokenizer.fingerprint
+    assert (teacher.model.size.width, student.model.size.width) == (16, 128)
+    assert "distill" in {stage.name for stage in results.manifest.planned}
+
+
 @pytest.mark.parametrize("keeps", [True, False])
 def test_a_model_that_more_updates_only_harm_is_kept_as_it_was_unless_told_otherwise(tmp_path, keeps):
     pairs = [(f"Le débat numéro {n} est clos.", f"The debate number {n} is closed.") for n in range(60)]

@@ -53,7 +53,7 @@ def test_a_trusted_pair_keeps_its_target_and_a_repeated_source_is_translated_onc
     job = Job("distill", tmp_path, torch.device("cpu"))
     distill(job, data, teacher, beam=1, engine="torch", pairs=tmp_path / "pairs", trusted_weight=3)
     assert [int(target[0]) for _, target in TokenStore(tmp_path)] == [311, 399, 399, 311, 311, 311, 399, 311, 311, 311]
-    assert asked == [[301], [300]]
+    assert asked == [[300]]  # the trusted source needs no teacher
 
 
 def test_a_short_source_keeps_the_human_target_that_is_nearest_to_the_teachers(finished, tmp_path, monkeypatch):
@@ -65,7 +65,7 @@ def test_a_short_source_keeps_the_human_target_that_is_nearest_to_the_teachers(f
     job = Job("distill", tmp_path, torch.device("cpu"))
     facts = distill(job, data, teacher, beam=1, engine="torch", pairs=tmp_path / "pairs", human_tokens=2)
     assert [target.tolist() for _, target in TokenStore(tmp_path)] == [near, alone, near, [398, 399]]
-    assert "2 distinct short sources" in facts["note"]
+    assert "2 distinct short sources" in facts["note"] and "translated 3 of 4" in facts["note"]
 
 
 def test_a_rehearsal_distils_its_share_and_keeps_the_other_targets(finished, tmp_path):

@@ -11,6 +11,7 @@ from mgmo_nb.metrics.scores import corpus_bleu
 from mgmo_nb.report.controls import gains
 from mgmo_nb.runs.request import Request, plan_of
 from mgmo_nb.stages import training
+from mgmo_nb.text.store import TokenStore
 
 
 def test_a_given_teacher_leads_to_the_students_of_the_whole_run(finished, own, tmp_path):
@@ -27,6 +28,26 @@ def test_a_given_teacher_leads_to_the_students_of_the_whole_run(finished, own, t
 def test_a_teacher_that_does_not_fit_is_refused(finished, own, teacher, more, message):
     with pytest.raises(mgmo_nb.MgmoError, match=message):
         plan_of(Request(TINY, changes=[*own, f"run.teacher_model={finished.folder / 'models' / teacher}", *more]))
+
+
+def own_teacher(finished):
+    model = finished.folder / "models/cmlm"
+    return [f"run.base_model={model}", f"run.teacher_model={model}", "run.systems=cmlm", "cmlm.more_updates=2"]
+
+
+@pytest.mark.parametrize("engine", ["auto", "torch"])
+def test_a_one_pass_model_can_learn_from_its_own_translations(finished, own, tmp_path, engine):
+    mgmo_nb.run(TINY, tmp_path, changes=[*own, *own_teacher(finished), f"distill.engine={engine}"])
+    (distilled,) = tmp_path.glob("*/distill-*")
+    model = mgmo_nb.Translator.load(finished.folder / "models/cmlm", "cpu", engine=engine)
+    pairs = [[model.tokenizer.decode(ids.tolist()) for ids in pair] for pair in TokenStore(distilled)]
+    sources, targets = zip(*pairs[:50], strict=True)
+    assert model.translate(sources, raw=True) == list(targets)
+
+
+def test_a_one_pass_teacher_is_not_trained(finished, own):
+    with pytest.raises(mgmo_nb.MgmoError, match="can only translate"):
+        plan_of(Request(TINY, changes=[*own, *own_teacher(finished), "teacher.more_updates=2"]))
 
 
 def test_a_cmlm_can_start_from_the_teacher(folder, own):
