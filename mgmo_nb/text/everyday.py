@@ -33,8 +33,9 @@ def _as_typed(french: str, english: str) -> Iterator[Pair]:
     yield from ((french + one, english + other) for one, other in endings)
 
 
-_COPIES = 4  # of each phrase, since it has no other sentences to teach it
+_COPIES = 8  # of each phrase and word, since it has no other sentences to teach it
 _STARTS_WITH_PRONOUN = regex.compile(r"(I|You|He|She|It|We|They|How|What|Where|Can|Do|Are|Is|This|My)\b")
+_IS_A_WISH = regex.compile(r"(See you|Have a|Good luck|Take care|Nice to|Happy)\b")
 
 
 def everyday_pairs(source: str, sentences: Sequence[Pair]) -> list[Pair]:
@@ -42,13 +43,15 @@ def everyday_pairs(source: str, sentences: Sequence[Pair]) -> list[Pair]:
     phrases = read_entries("everyday.txt", source)
     pairs = [typed for pair in phrases["openers"] + phrases["sentences"] for typed in _as_typed(*pair)]
     pairs *= _COPIES
-    for french, english in one_for_each(source, phrases["words"] + Vocabulary(source).nouns()):
-        pairs += [(french, english), (_capitalized(french), _capitalized(english))] * (_COPIES // 2)
+    for french, english in one_for_each(source, phrases["words"] + Vocabulary(source).single_words()):
+        pairs += [(french, english), (_capitalized(french), _capitalized(english))] * _COPIES
     rng = random.Random(0)
     questions = [pair for pair in phrases["sentences"] if pair[0].endswith("?")]
+    wishes = [pair for pair in phrases["sentences"] if _IS_A_WISH.match(pair[1])]
     others = [pair for pair in sentences if _STARTS_WITH_PRONOUN.match(pair[1])]
     for opener in phrases["openers"]:
-        for sentence in [*rng.sample(questions, 8), *rng.sample(others, min(20, len(others)))]:
+        following = rng.sample(questions, 8) + rng.sample(wishes, 6) + rng.sample(others, min(20, len(others)))
+        for sentence in following:
             french, english = (f"{one}, {_uncapitalized(two)}" for one, two in zip(opener, sentence, strict=True))
             pairs.append((french, english))
     return pairs

@@ -67,6 +67,9 @@ def _with_other_names(pairs: Iterable[Pair], names: Sequence[str]) -> Iterator[P
         yield regex.sub(r"\bTom\b", name, french), regex.sub(r"\bTom\b", name, english)
 
 # %% ../../nbs/library/text/general.ipynb #a7c3fa2c
+_COPIES = 3  # of each written sentence, since patterns make many more
+
+
 class GeneralCorpus(NamedTuple):
     "Each pair has its French side first."
 
@@ -94,7 +97,7 @@ def general_corpus(source: str, data_dir: Path | None = None) -> GeneralCorpus:
     scored = list(chain(*held_out.values()))
     names = _names_in(news)
     written = list(chain(*read_entries("sentences.txt", source).values()))
-    ours = everyday_pairs(source, tatoeba) + apart_from(scored, written + pattern_pairs(source))
+    ours = everyday_pairs(source, tatoeba) + apart_from(scored, _COPIES * written + pattern_pairs(source))
     renamed, everyday = (list(_with_other_names(part, names)) for part in (tatoeba, ours))
     public = [apart_from(scored, part) for part in (renamed, *map(_tidied, (debates, captions, news)))]
     tidy = {"fr": tidy_french, "en": tidy_english}

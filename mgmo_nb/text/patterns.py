@@ -130,10 +130,13 @@ class Vocabulary:
             for gap in gaps:
                 self.fitting[gap] += [_Word(kind, *pair) for pair in pairs]
 
-    def nouns(self) -> list[Pair]:
-        "Each noun by itself."
-        nouns = (word for words in self.fitting.values() for word in words if word.kind == "noun")
-        return [(_in_french(x, "", _Agreement()).lstrip("*"), _in_english(x, "", is_plural=False)) for x in nouns]
+    def single_words(self) -> list[Pair]:
+        "Each noun, adjective and verb by itself. The nouns come first."
+        words = [word for words in self.fitting.values() for word in words]
+        nouns = [word for word in words if word.kind == "noun"]
+        others = [word for word in words if word.kind in ("adjective", "verb") and " " not in word.french]
+        alone = _Agreement()
+        return [(_in_french(x, "", alone).lstrip("*"), _in_english(x, "", is_plural=False)) for x in nouns + others]
 
     def filled(self, pattern: Pair, chosen: dict[str, _Word]) -> Pair:
         "The pattern with the `chosen` words in their gaps, and with random ones in the others."

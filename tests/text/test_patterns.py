@@ -29,9 +29,10 @@ def test_no_mark_of_a_pattern_is_left_and_each_source_has_one_translation(pairs)
     assert len({english for _, english in pairs}) == len(pairs) > 30_000
 
 
-def test_every_noun_stands_in_a_sentence(pairs):
+def test_every_single_word_stands_in_a_sentence(pairs):
     text = " ".join(english for _, english in pairs).lower()
-    assert not [english for _, english in Vocabulary("en").nouns() if english.lower() not in text]
+    stems = [english.lower().rstrip("ey") for _, english in Vocabulary("en").single_words()]
+    assert not [stem for stem in stems if stem not in text]
 
 
 def articles(sentences):
