@@ -136,8 +136,8 @@ def test_no_digit_is_added_however_well_it_fits(tokenizer):
 
 
 def test_the_length_ratio_still_sets_the_length(searched):
-    short, usual, long = (len("".join(searched.translate(SOURCES, length_ratio=x))) for x in (0.7, 1, 1.3))
-    assert short < 0.9 * usual and long > 1.05 * usual
+    short, usual, long = (len("".join(searched.translate(SOURCES, length_ratio=x))) for x in (0.5, 1, 1.3))
+    assert short < 0.7 * usual and long > 1.05 * usual
 
 
 def test_the_tables_survive_saving_exporting_and_pickling(searched, tmp_path):
@@ -151,7 +151,11 @@ def test_the_tables_survive_saving_exporting_and_pickling(searched, tmp_path):
     assert Translator.load(tmp_path / "model", engine="torch").translate(SOURCES) != expected
 
 
-@pytest.mark.parametrize("content", [None, b"not compressed", gzip.compress(b"x" * 99)[:-9], gzip.compress(b"other")])
+@pytest.mark.parametrize(
+    "content",
+    [None, b"not compressed", gzip.compress(b"x" * 99)[:-9], gzip.compress(b"other")],
+    ids=["missing", "not compressed", "cut short", "other content"],
+)
 def test_a_missing_or_damaged_table_is_named(searched, tmp_path, content):
     searched.save(tmp_path)
     (tmp_path / "ngrams.gz").unlink()
