@@ -25,13 +25,19 @@ expect.set_options(timeout=60_000)
 
 
 @contextmanager
-def open_page():
-    """A page whose test fails if it asks for anything beyond this machine."""
+def open_browser():
     found = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     if not found:
         pytest.skip("needs Chromium or Chrome on the path")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=found, args=QUIET) as browser:
-        page, outside = browser.new_page(viewport={"width": 1400, "height": 1000}), []
+        yield browser
+
+
+@contextmanager
+def open_page(browser):
+    """A page with its own cache and storage, whose test fails if it asks for anything beyond this machine."""
+    with browser.new_page(viewport={"width": 1400, "height": 1000}) as page:
+        outside = []
         page.set_default_timeout(60_000)
         page.route(
             lambda url: urlsplit(url).hostname != "127.0.0.1", lambda r: (outside.append(r.request.url), r.abort())

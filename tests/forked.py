@@ -14,9 +14,7 @@ from mgmo_nb.runs import runner
 from mgmo_nb.training.trainer import Stepper
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(
-    ["mgmo_nb.cli", "mgmo_nb.runs.sweep", "mgmo_nb.runs.runner", "torch._dynamo", "torch.distributed.tensor"]
-)
+FORKS.set_forkserver_preload(["tests.preload"])
 
 
 def blank_report(results):

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 import nbformat
 import pytest
-from browsers import jupyter_lab, open_page
+from browsers import jupyter_lab, open_browser, open_page
 from conftest import ROOT
 from playwright.sync_api import expect
 
@@ -18,7 +18,7 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
     shutil.copytree(ROOT / "results", folder / "results")
     (folder / "nbs").mkdir()
-    with open_page() as page, jupyter_lab(folder) as address:
+    with open_browser() as browser, open_page(browser) as page, jupyter_lab(folder) as address:
         page.on("dialog", lambda dialog: dialog.accept())
         yield page, address, folder
 

@@ -10,7 +10,7 @@ from operator import ne
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from browsers import open_page, serving
+from browsers import open_browser, open_page, serving
 from conftest import ROOT
 from playwright.sync_api import expect
 
@@ -25,9 +25,15 @@ SITE = ROOT / "_docs"
 CHAPTERS = ["data", "nat_model", "mgmo", "crt_bt", "analysis"]
 
 
+@pytest.fixture(scope="module")
+def browser():
+    with open_browser() as browser:
+        yield browser
+
+
 @pytest.fixture
-def page():
-    with open_page() as page:
+def page(browser):
+    with open_page(browser) as page:
         yield page
 
 
